@@ -1,0 +1,90 @@
+"""The layout of a build folder, and replacing one in a single step."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from editbuild.adapters import lora, manifest
+from editbuild.errors import InputError
+from editbuild.settings import Table
+from editbuild.tensorfile import TensorFile
+
+BASE, SUMS, EVIDENCE = "base.safetensors", "SHA256SUMS", "evidence"
+STATISTICS, TUNING, DOSES, SOURCE = (f"inputs/{name}" for name in ("statistics.safetensors", "tuning.safetensors", "doses.json", "source.json"))
+ADAPTER_FILES = tuple(f"{arm}/{name}" for arm in lora.ARMS for name in (lora.CONFIG, lora.WEIGHTS))
+SUMMED_FILES = (*ADAPTER_FILES, BASE, manifest.NAME)
+HASHED_INPUTS = (STATISTICS, TUNING, DOSES)
+EVIDENCE_KINDS = ("probe", "served", "try", "compare")
+REPORT = f"{EVIDENCE}/report.html"
+_OWN_FILES = {*SUMMED_FILES, *HASHED_INPUTS, SUMS, SOURCE, REPORT}
+
+
+class Source(Table):
+    """Where this machine found the build's inputs. Private, and not hashed."""
+
+    model: str
+    revision: str | None
+    checksums: str | None
+    checksums_from_build: str | None
+
+
+def check_replaceable(out: Path) -> None:
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    # Either file shows whose folder it is, so that a damaged build can be built again.
+    with suppress(InputError):
+        manifest.read_manifest(out)
+        return
+    with suppress(InputError):
+        TensorFile(out / BASE, "base")
+        return
+    raise InputError(f"{out} exists and is not an editbuild build, so it is left alone; choose another --out")
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    Path(target).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _carry_over(old: Path, new: Path) -> None:
+    """Keep the user's own files. Evidence about other adapters moves aside, under the old edit's hash."""
+    weights = f"edit/{lora.WEIGHTS}"
+    same = (old / weights).is_file() and (old / weights).read_bytes() == (new / weights).read_bytes()
+    evidence = {f"{EVIDENCE}/{kind}.json" for kind in EVIDENCE_KINDS}
+    for path in old.rglob("*"):
+        name = path.relative_to(old).as_posix()
+        if name in evidence and not same:
+            with suppress(InputError):
+                link_or_copy(path, new / EVIDENCE / manifest.read_manifest(old).served_name("edit") / path.name)
+        elif name not in _OWN_FILES and (path.is_symlink() or path.is_file()) and not (new / name).exists():
+            link_or_copy(path, new / name)
+
+
+@contextmanager
+def publishing(out: Path, scratch_parent: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `out` if the block finishes."""
+    from filelock import FileLock
+
+    new, old = (scratch_parent / f"{state}-{uuid.uuid4().hex}" for state in ("staging", "replaced"))
+    new.mkdir(parents=True)
+    try:
+        yield new
+        with FileLock(scratch_parent / "publish.lock"):
+            check_replaceable(out)
+            try:
+                if out.exists():
+                    _carry_over(out, new)
+                    out.rename(old)
+                new.rename(out)
+            finally:
+                if old.exists() and not out.exists():
+                    old.rename(out)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Model passes to statistics."""

@@ -1,0 +1,23 @@
+"""The two ways a command fails."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(Exception):
+    """A recipe, file or option cannot be used. The CLI exits 2."""
+
+
+class CheckFailed(Exception):
+    """The input was fine and a check did not pass. The CLI exits 1."""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"this needs the '{extra}' extra: in a clone, run pip install '.[{extra}]'") from error

@@ -1,0 +1,1 @@
+"""Evidence of what an edit does."""

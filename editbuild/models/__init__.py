@@ -1,0 +1,1 @@
+"""Model families, checkpoints, and running transformers' own layers."""

@@ -1,0 +1,134 @@
+"""A model's config, tokenizer and text-model tensors, from a folder or from a model already in memory."""
+
+import hashlib
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError, safe_open
+
+from editbuild.errors import InputError, first_line
+from editbuild.files import read_json
+from editbuild.models.families import activation_of, family_of
+from editbuild.models.hub import weight_files
+from editbuild.models.quantized import check_quantization, dequantize
+
+_TEXT_TENSOR = re.compile(
+    r"(?:model\.language_model\.|language_model\.(?:model\.)?|model\.)?((?:layers|norm|lm_head|embed_tokens|per_layer).*)"
+)
+_HASH_BLOCK_ELEMENTS = 2**25
+
+
+def load_tokenizer(folder: Path) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(f"{folder}: cannot load the tokenizer: {first_line(error)}") from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise InputError(f"{folder}: holds no tokenizer files")
+    if not tokenizer.chat_template and (legacy := folder / "chat_template.json").is_file():
+        tokenizer.chat_template = read_json(legacy).get("chat_template")
+    return tokenizer
+
+
+class Checkpoint:
+    """Tensors are named relative to the text model, such as `layers.0.mlp.up_proj.weight`."""
+
+    def __init__(self, folder: Path | None, model: Any = None, tokenizer: Any = None) -> None:
+        self.folder, self.model, self._tokenizer = folder, model, tokenizer
+        raw = model.config.to_dict() if model is not None else read_json(Path(str(folder)) / "config.json")
+        self.family = family_of(raw)
+        check_quantization(raw)
+        try:
+            self.config = model.config if model is not None else transformers.AutoConfig.for_model(**raw)
+        except Exception as error:
+            raise InputError(f"{folder}/config.json: {first_line(error)}") from error
+        self.text_config = self.config.get_text_config()
+        self.activation = activation_of(self.text_config)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._tokenizer or load_tokenizer(Path(str(self.folder)))
+
+    @cached_property
+    def _stored(self) -> dict[str, tuple[Any, str]]:
+        """Where each tensor is: a file or a state dict, and its key there."""
+        if self.model is not None:
+            state = self.model.state_dict()
+            places = [(state, key) for key in state]
+        else:
+            places = []
+            for path in weight_files(Path(str(self.folder))):
+                try:
+                    with safe_open(path, "pt") as file:
+                        places += [(path, key) for key in file.keys()]  # noqa: SIM118
+                except (OSError, SafetensorError) as error:
+                    raise InputError(f"{path}: cannot read safetensors weights: {first_line(error)}") from error
+        return {found[1]: (place, key) for place, key in places if (found := _TEXT_TENSOR.fullmatch(key))}
+
+    def raw(self, name: str) -> torch.Tensor:
+        """The stored tensor. From a file it is memory-mapped, so only the parts that are used get read."""
+        if name not in self._stored:
+            raise InputError(f"{self.folder or 'the model'}: the checkpoint lacks the tensor {name}")
+        place, key = self._stored[name]
+        if isinstance(place, dict):
+            return place[key]
+        with safe_open(place, "pt") as file:
+            return file.get_tensor(key)
+
+    def tensor(self, name: str, rows: slice = slice(None), device: Any = "cpu") -> torch.Tensor:
+        if f"{name}_packed" in self._stored:
+            packed, scale = (self.raw(f"{name}_{part}")[rows].to(device) for part in ("packed", "scale"))
+            return dequantize(packed, scale, packed.shape[1] * 8)
+        tensor = self.raw(name)
+        if tensor.dtype not in (torch.float32, torch.bfloat16, torch.float16, torch.float64):
+            raise InputError(f"{name} is stored as {tensor.dtype}, a quantization that is not supported")
+        return tensor[rows].to(device)
+
+    def neuron(self, layer: int, index: int) -> list[torch.Tensor]:
+        """A neuron's gate row, up row and down column, in float32."""
+        gate, up, down = (f"layers.{layer}.mlp.{part}_proj.weight" for part in ("gate", "up", "down"))
+        vectors = [self.tensor(name, slice(index, index + 1))[0] for name in (gate, up)]
+        if f"{down}_packed" in self._stored:
+            packed, scale = self.raw(f"{down}_packed"), self.raw(f"{down}_scale")
+            word, group = index // 8, index // (packed.shape[1] * 8 // scale.shape[1])
+            column = dequantize(packed[:, word : word + 1], scale[:, group : group + 1], 8)[:, index % 8]
+        else:
+            column = self.raw(down)[:, index]
+        return [vector.to("cpu", torch.float32, copy=True) for vector in (*vectors, column)]
+
+    @property
+    def stored_dtype(self) -> torch.dtype:
+        name = "layers.0.mlp.up_proj.weight"
+        return self.raw(f"{name}_scale" if f"{name}_scale" in self._stored else name).dtype
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the text model's weights that does not depend on sharding, key style or upcasting."""
+        hashed = hashlib.sha256()
+        for name in sorted(self._stored):
+            if name == "lm_head.weight" and self.config.tie_word_embeddings or name.endswith("inv_freq"):
+                continue
+            hashed.update(name.encode())
+            for start in range(0, self.raw(name).numel(), _HASH_BLOCK_ELEMENTS):
+                block = self.raw(name).reshape(-1)[start : start + _HASH_BLOCK_ELEMENTS].cpu()
+                hashed.update((block.bfloat16() if block.is_floating_point() else block).view(torch.uint8).numpy().data)
+        return hashed.hexdigest()
+
+    def skeleton(self, dtype: torch.dtype = torch.float32) -> Any:
+        """Transformers' own model, with its parameters on the meta device."""
+        from accelerate import init_empty_weights
+
+        config = type(self.config).from_dict({k: v for k, v in self.config.to_dict().items() if k != "quantization_config"})
+        with init_empty_weights(include_buffers=False):
+            model = getattr(transformers, self.family.model_class)._from_config(config, dtype=dtype)
+        return model.eval().requires_grad_(False)
+
+    def layers_to_edit(self, wanted: list[int] | None) -> list[int]:
+        depth = self.text_config.num_hidden_layers
+        if wanted and max(wanted) >= depth:
+            raise InputError(f"bad value for layers: {max(wanted)}; the model has layers 0 to {depth - 1}")
+        return sorted(set(wanted or range(depth)))

@@ -1,0 +1,61 @@
+"""One description per model family. To add a family, add a line to FAMILIES."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from editbuild.errors import InputError
+
+
+@dataclass(frozen=True)
+class Family:
+    model_class: str
+    gain_offset: float | None = None
+    """The post-MLP norm multiplies by `gain_offset + weight`. None where there is no such norm."""
+    text_path: str = "model"
+    gguf_architecture: str = "llama"
+    has_scalars: bool = False
+
+    def wrapped_in(self, model_class: str) -> "Family":
+        return replace(self, model_class=model_class, text_path="model.language_model")
+
+
+_GEMMA3 = Family("Gemma3ForCausalLM", 1.0, gguf_architecture="gemma3")
+_GEMMA4 = Family("Gemma4ForCausalLM", 0.0, gguf_architecture="gemma4", has_scalars=True)
+FAMILIES = {
+    "gemma4": _GEMMA4.wrapped_in("Gemma4ForConditionalGeneration"),
+    "gemma4_text": _GEMMA4,
+    "gemma4_unified": _GEMMA4.wrapped_in("Gemma4UnifiedForConditionalGeneration"),
+    "gemma4_unified_text": replace(_GEMMA4, model_class="Gemma4UnifiedForCausalLM"),
+    "gemma3": _GEMMA3.wrapped_in("Gemma3ForConditionalGeneration"),
+    "gemma3_text": _GEMMA3,
+    "gemma2": Family("Gemma2ForCausalLM", 1.0, gguf_architecture="gemma2"),
+    "gemma": Family("GemmaForCausalLM", gguf_architecture="gemma"),
+    "llama": Family("LlamaForCausalLM"),
+    "mistral": Family("MistralForCausalLM"),
+    "qwen2": Family("Qwen2ForCausalLM", gguf_architecture="qwen2"),
+    "qwen3": Family("Qwen3ForCausalLM", gguf_architecture="qwen3"),
+}
+_ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu": "gelu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
+
+
+def family_of(config: dict[str, Any]) -> Family:
+    """The family of a `config.json`, or a refusal that names what is unsupported."""
+    kind, text = config.get("model_type"), config.get("text_config") or config
+    if any(text.get(key) for key in ("enable_moe_block", "num_experts", "num_local_experts", "n_routed_experts")):
+        raise InputError(f"model type '{kind}' with a mixture of experts (MoE) is not supported: MLPs must be dense")
+    if not isinstance(kind, str) or kind not in FAMILIES:
+        raise InputError(f"model type '{kind}' is not supported; editbuild reads {', '.join(FAMILIES)}")
+    if config.get("auto_map") and (named := config.get("architectures")) not in (None, [FAMILIES[kind].model_class]):
+        raise InputError(f"architecture {named} needs remote code, which editbuild never runs")
+    if text.get("mlp_bias"):
+        raise InputError("mlp_bias is not supported: an adapter cannot cancel the old neuron's bias")
+    if text.get("use_bidirectional_attention") in (True, "all"):
+        raise InputError("use_bidirectional_attention is not supported: the model must be causal")
+    return FAMILIES[kind]
+
+
+def activation_of(text_config: Any) -> str:
+    name = getattr(text_config, "hidden_activation", None) or text_config.hidden_act
+    if name not in _ACTIVATIONS:
+        raise InputError(f"activation '{name}' is not supported; editbuild reads {', '.join(_ACTIVATIONS)}")
+    return _ACTIVATIONS[name]

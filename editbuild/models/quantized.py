@@ -1,0 +1,45 @@
+"""compressed-tensors' packed w4a16: the one quantization that editbuild reads."""
+
+from typing import Any
+
+import torch
+
+from editbuild.errors import InputError, import_extra
+
+_BLOCK_ELEMENTS = 2**19  # unpacked in pieces that stay in the CPU's cache
+
+
+def check_quantization(config: dict[str, Any]) -> None:
+    scheme = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+    if not scheme:
+        if config.get("quantization"):
+            raise InputError("MLX quantization is not supported; use the original checkpoint")
+        return
+    method = scheme.get("quant_method", "bitsandbytes" if "load_in_4bit" in scheme else "unknown")
+    problems = []
+    if method == "compressed-tensors":
+        problems += [key for key in ("transform_config", "sparsity_config") if scheme.get(key)]
+        for group in (scheme.get("config_groups") or {"": {}}).values():
+            weights = group.get("weights") or {}
+            found = weights | {"format": group.get("format") or scheme.get("format"), "input_activations": group.get("input_activations")}
+            found = {"symmetric": True, "type": "int", "strategy": "group"} | {k: v for k, v in found.items() if v is not None}
+            wanted = {"format": "pack-quantized", "num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "input_activations": None}
+            problems += [f"{key} = {found.get(key)}"[:40] for key, value in wanted.items() if found.get(key) != value]
+            problems += ["actorder = group"] if weights.get("actorder") in ("group", "dynamic", True) else []
+        if not problems:
+            return
+    raise InputError(
+        f"quantization '{method}'{' with ' + ', '.join(problems) if problems else ''} is not supported; "
+        "editbuild reads unquantized weights and compressed-tensors w4a16 (symmetric int4 groups)"
+    )
+
+
+def dequantize(packed: torch.Tensor, scale: torch.Tensor, columns: int) -> torch.Tensor:
+    """[rows, columns] in the scale's dtype, as servers compute it, from int32 [rows, columns / 8]."""
+    unpack = import_extra("compressed_tensors.compressors", "w4a16").unpack_from_int32
+    weight = torch.empty(len(packed), columns, dtype=scale.dtype, device=packed.device)
+    step = max(1, _BLOCK_ELEMENTS // columns) if packed.is_cpu else len(packed)
+    for words, scales, block in zip(packed.split(step), scale.split(step), weight.split(step)):
+        block.copy_(unpack(words, 4, block.shape))
+        block.view(len(block), scales.shape[1], -1).mul_(scales[:, :, None])
+    return weight

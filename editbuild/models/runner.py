@@ -1,0 +1,219 @@
+"""The one layer runner. It drives transformers' own decoder layers over prefix trees, a layer at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from editbuild.models import attention
+from editbuild.models.kernels import FastLinear
+from editbuild.models.shelf import Shelf, Shelved
+from editbuild.models.tree import Tree
+from editbuild.models.weights import Weights
+
+CHUNK_TOKENS = 1024
+SHELF_BYTES = 1.5e9
+_SHARED_KV = "shared_kv_states"
+
+
+class Neuron(NamedTuple):
+    """A replacement, applied without touching the weights."""
+
+    number: int
+    gate: torch.Tensor
+    up: torch.Tensor
+    down: torch.Tensor
+
+
+@dataclass
+class View:
+    """Inside one layer, for the nodes from `start` on. Each tensor is [nodes, width]."""
+
+    start: int
+    mlp_input: torch.Tensor = field(init=False)
+    gate: torch.Tensor = field(init=False)  # before the nonlinearity
+    activation: torch.Tensor = field(init=False)
+    mlp_output: torch.Tensor = field(init=False)
+    output: torch.Tensor = field(init=False)
+
+    def select(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which entries of `nodes` are in view, and their rows."""
+        entries = np.flatnonzero((nodes >= self.start) & (nodes < self.start + len(self.output)))
+        return entries, nodes[entries] - self.start
+
+
+@dataclass
+class _Chunk:
+    start: int
+    hidden: Shelved
+    arguments: list[Any]  # per layer, what the model's own forward passes to it
+    shared_kv: dict[str, Any] = field(default_factory=dict)
+    rehearsed: list[Shelved] = field(default_factory=list)
+
+
+@dataclass
+class Stream:
+    """The residual stream of a tree, between two layers."""
+
+    tree: Tree
+    chunks: list[_Chunk]
+
+    def rows(self, nodes: np.ndarray) -> torch.Tensor:
+        """[nodes, hidden], in the order given."""
+        owners = np.searchsorted([chunk.start for chunk in self.chunks], nodes, "right") - 1
+        parts = [self.chunks[i].hidden.get()[0, nodes[owners == i] - self.chunks[i].start] for i in np.unique(owners)]
+        joined = torch.cat([part.to(parts[0].device) for part in parts]) if parts else self.chunks[0].hidden.get()[0, :0]
+        return joined[np.argsort(np.argsort(owners, kind="stable"))]
+
+
+@contextmanager
+def overriding(target: Any, name: str, value: Any) -> Iterator[None]:
+    own = name in vars(target) or isinstance(getattr(type(target), name, None), property)
+    before = getattr(target, name)
+    setattr(target, name, value)
+    try:
+        yield
+    finally:
+        setattr(target, name, before) if own else delattr(target, name)
+
+
+def _replace_neuron(neuron: Neuron, mlp: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> torch.Tensor:
+    x, n = inputs[0].float(), neuron.number
+    gate, up, down = (vector.to(x.device) for vector in neuron[1:])
+    rows = torch.stack([gate, mlp.gate_proj.weight[n].float(), up, mlp.up_proj.weight[n].float()])
+    gates, ups = (x @ rows.T).chunk(2, dim=-1)
+    return output + (mlp.act_fn(gates) * ups) @ torch.stack([down, -mlp.down_proj.weight[:, n].float()])
+
+
+class Runner:
+    def __init__(self, weights: Weights, spill_folder: Path | None = None) -> None:
+        self.weights, self.text = weights, weights.text
+        self.depth = len(self.text.layers)
+        self.shelf = Shelf(SHELF_BYTES, spill_folder)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with overriding(self.text.config, "_attn_implementation", attention.NAME), FastLinear():
+            yield
+
+    def open(self, tree: Tree, chunk_tokens: int | None = None) -> Stream:
+        """Embed a tree. The model's forward runs with its layers stubbed, which reveals each family's arguments."""
+        calls: list[Any] = []
+
+        def record(hidden: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+            calls.append((hidden, args, kwargs))
+            return hidden
+
+        def shelve(tensor: torch.Tensor) -> Shelved:
+            if id(tensor) not in shelved:
+                cast = tensor.to(self.weights.dtype) if tensor.is_floating_point() else tensor
+                shelved[id(tensor)] = Shelved(self.shelf, cast.contiguous())
+            return shelved[id(tensor)]
+
+        chunks, device, size = [], self.text.embed_tokens.weight.device, chunk_tokens or CHUNK_TOKENS
+        with ExitStack() as stack, torch.no_grad(), self._running():
+            for layer in self.text.layers:
+                stack.enter_context(overriding(layer, "forward", record))
+            for module in self.text.children():
+                if isinstance(module, torch.nn.Embedding) and module.weight.dtype != self.weights.dtype:
+                    stack.enter_context(overriding(module, "forward", partial(self._embed_mapped, module)))
+            for start in range(0, len(tree), size):
+                ids, at = (torch.from_numpy(a[None, start : start + size]).to(device) for a in (tree.tokens, tree.positions))
+                calls.clear()
+                shelved: dict[int, Shelved] = {}
+                self.text(input_ids=ids, position_ids=at, use_cache=False)
+                arguments = [tree_map_only(torch.Tensor, shelve, call[1:]) for call in calls]
+                # A float32 stream between bfloat16 products keeps small differences between two runs.
+                chunks.append(_Chunk(start, Shelved(self.shelf, calls[0][0].float()), arguments))
+        return Stream(tree, chunks)
+
+    def _embed_mapped(self, module: Any, ids: torch.Tensor) -> torch.Tensor:
+        """Cast only the rows in use of a table that stays on disk."""
+        table = module.weight.data
+        used, renumbered = ids.unique(return_inverse=True)
+        module.weight.data = table[used].to(self.weights.dtype)
+        try:
+            with overriding(module, "padding_idx", None):
+                return type(module).forward(module, renumbered)
+        finally:
+            module.weight.data = table
+
+    def layers(self, stop: int | None = None) -> Iterator[int]:
+        """Each layer's index, while its weights are present."""
+        for index in range(self.depth if stop is None else stop):
+            with self.weights.layer(index):
+                yield index
+
+    def step(
+        self,
+        index: int,
+        stream: Stream,
+        neuron: Neuron | None = None,
+        watch: Callable[[View], None] | None = None,
+        rehearse: bool = False,
+    ) -> None:
+        """Move a stream through one layer.
+
+        A rehearsal leaves the stream where it is and keeps the attention's and the MLP's outputs, so that the real
+        step, with a neuron fitted in between, costs almost nothing.
+        """
+        layer, cache = self.text.layers[index], attention.TreeCache(stream.tree)
+        device = layer.input_layernorm.weight.device
+
+        def fetch(shelved: Any) -> Any:
+            return tree_map_only(Shelved, lambda item: item.get().to(device), shelved)
+
+        for chunk in stream.chunks:
+            view, (args, kwargs) = View(chunk.start), fetch(chunk.arguments[index])
+            if _SHARED_KV in kwargs:
+                kwargs[_SHARED_KV] = fetch(chunk.shared_kv)
+            kept, chunk.rehearsed = chunk.rehearsed, []
+            with ExitStack() as stack, self._running():
+                if kept:
+                    self._replay(stack, layer, *fetch(kept))
+                elif rehearse:
+                    self._keep(stack, layer, chunk.rehearsed)
+                if neuron is not None:
+                    stack.enter_context(layer.mlp.register_forward_hook(partial(_replace_neuron, neuron)))
+                if watch:
+                    self._observe(stack, layer.mlp, view)
+                output = layer(fetch(chunk.hidden), *args, **kwargs, tree_cache=cache)
+            for kind in kwargs.get(_SHARED_KV, {}).keys() - chunk.shared_kv.keys():
+                chunk.shared_kv[kind] = tuple(Shelved(self.shelf, part) for part in kwargs[_SHARED_KV][kind])
+            if not rehearse:
+                chunk.hidden = Shelved(self.shelf, output)
+            if watch:
+                view.output = output[0]
+                watch(view)
+
+    @staticmethod
+    def _replay(stack: ExitStack, layer: Any, attended: torch.Tensor, mlp_output: torch.Tensor) -> None:
+        stack.enter_context(overriding(layer.self_attn, "forward", lambda *_, **__: (attended, None)))
+        stack.enter_context(overriding(layer.mlp, "forward", lambda _: mlp_output))
+
+    def _keep(self, stack: ExitStack, layer: Any, kept: list[Shelved]) -> None:
+        stack.enter_context(layer.self_attn.register_forward_hook(lambda _, __, out: kept.append(Shelved(self.shelf, out[0]))))
+        stack.enter_context(layer.mlp.register_forward_hook(lambda _, __, out: kept.append(Shelved(self.shelf, out))))
+
+    @staticmethod
+    def _observe(stack: ExitStack, mlp: Any, view: View) -> None:
+        def see_mlp(_: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+            view.mlp_input, view.mlp_output = inputs[0][0], output[0]
+
+        stack.enter_context(mlp.register_forward_hook(see_mlp))
+        stack.enter_context(mlp.gate_proj.register_forward_hook(lambda _, __, out: setattr(view, "gate", out[0])))
+        stack.enter_context(mlp.down_proj.register_forward_pre_hook(lambda _, a: setattr(view, "activation", a[0][0])))
+
+    def finish(self, streams: list[tuple[Stream, Mapping[int, Neuron]]], tick: Callable[[float], None] | None = None) -> None:
+        """Run streams through every layer, each with its own replacements."""
+        for index in self.layers():
+            for stream, neurons in streams:
+                self.step(index, stream, neurons.get(index))
+                if tick:
+                    tick(len(stream.tree) / self.depth)

@@ -1,0 +1,51 @@
+"""Keeps tensors in memory up to a budget, and on disk past it."""
+
+import tempfile
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import torch
+
+
+class Shelf:
+    def __init__(self, budget_bytes: float, folder: Path | None = None) -> None:
+        self.room, self.folder, self.spilled_bytes = budget_bytes, folder, 0
+        self.free_offsets: dict[int, list[int]] = defaultdict(list)
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self.folder)  # nameless, so a kill leaves nothing behind
+
+
+class Shelved:
+    """A tensor on a shelf. Dropping it frees its place."""
+
+    def __init__(self, shelf: Shelf, tensor: torch.Tensor) -> None:
+        self._shelf, self._size, self._offset = shelf, tensor.nbytes, -1
+        self._shape, self._dtype = tensor.shape, tensor.dtype
+        self._tensor: torch.Tensor | None = None
+        if self._size <= shelf.room or tensor.requires_grad:
+            self._tensor, shelf.room = tensor, shelf.room - self._size
+            return
+        if not shelf.free_offsets[self._size]:
+            shelf.free_offsets[self._size].append(shelf.spilled_bytes)
+            shelf.spilled_bytes += self._size
+        self._offset = shelf.free_offsets[self._size].pop()
+        shelf.file.seek(self._offset)
+        shelf.file.write(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+
+    def get(self) -> torch.Tensor:
+        if self._tensor is not None:
+            return self._tensor
+        raw = torch.empty(self._size, dtype=torch.uint8)
+        self._shelf.file.seek(self._offset)
+        self._shelf.file.readinto(raw.numpy().data)  # type: ignore[attr-defined]
+        return raw.view(self._dtype).view(self._shape)
+
+    def __del__(self) -> None:
+        if self._tensor is not None:
+            self._shelf.room += self._size
+        elif self._offset >= 0:
+            self._shelf.free_offsets[self._size].append(self._offset)

@@ -1,0 +1,43 @@
+"""Many token sequences as one prefix tree, so that each distinct token is computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes are in depth-first order: node `i` sees node `j` exactly when `j <= i < ends[j]`."""
+
+    tokens: np.ndarray  # [nodes]
+    positions: np.ndarray  # [nodes]
+    ends: np.ndarray  # [nodes] one past the node's last descendant
+    paths: list[np.ndarray]  # per sequence, the node of each position
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+def common_prefix(first: np.ndarray, second: np.ndarray) -> int:
+    size = min(len(first), len(second))
+    differing = np.flatnonzero(first[:size] != second[:size])
+    return int(differing[0]) if len(differing) else size
+
+
+def grow_tree(sequences: Sequence[np.ndarray]) -> Tree:
+    paths: list[np.ndarray] = [np.empty(0, np.int64)] * len(sequences)
+    tokens, positions, closed = [], [], []
+    size, previous, path = 0, sequences[0][:0], paths[0]
+    for index in sorted(range(len(sequences)), key=lambda i: sequences[i].tobytes()):
+        sequence = sequences[index]
+        shared = common_prefix(previous, sequence)
+        closed.append((path[shared:], size))
+        tokens.append(sequence[shared:])
+        positions.append(np.arange(shared, len(sequence)))
+        path = paths[index] = np.concatenate([path[:shared], size + np.arange(len(sequence) - shared)])
+        size, previous = size + len(sequence) - shared, sequence
+    ends = np.full(size, size)
+    for nodes, end in closed:
+        ends[nodes] = end
+    return Tree(np.concatenate(tokens).astype(np.int64), np.concatenate(positions), ends, paths)

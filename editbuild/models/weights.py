@@ -1,0 +1,124 @@
+"""Putting a checkpoint's weights into transformers' model: all at once, or one layer at a time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+import torch
+
+from editbuild.errors import InputError
+from editbuild.models.checkpoint import Checkpoint
+
+FREE_MEMORY_SHARE = 0.6
+
+
+def compute_dtype(setting: str, stored: torch.dtype) -> torch.dtype:
+    if setting != "auto":
+        return getattr(torch, setting)
+    if torch.cuda.is_available():
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bf16 = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if has_bf16 and stored == torch.bfloat16 else torch.float32
+
+
+def _gpus() -> list[int]:
+    count = torch.cuda.device_count()
+    return [int(os.environ["LOCAL_RANK"]) % count] if count and "LOCAL_RANK" in os.environ else list(range(count))
+
+
+def memory_budget(memory_gb: float | None) -> float:
+    """Bytes that weights may take."""
+    if memory_gb is not None:
+        return memory_gb * 1e9
+    if gpus := _gpus():
+        return sum(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) * 0.85
+    return psutil.virtual_memory().available * FREE_MEMORY_SHARE / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def size_in_bytes(module: Any) -> int:
+    return sum(parameter.numel() * parameter.element_size() for parameter in module.parameters())
+
+
+def _placeholder(like: torch.Tensor) -> torch.Tensor:
+    """Takes no memory, lets PEFT wrap the module, and poisons any result that reads it by mistake."""
+    return torch.full((1,), torch.nan if like.is_floating_point() else 0, dtype=like.dtype).expand(like.shape)
+
+
+class Weights:
+    def __init__(self, checkpoint: Checkpoint, dtype: str = "auto", memory_gb: float | None = None) -> None:
+        self.checkpoint, self.streamed = checkpoint, False
+        self.model = checkpoint.model
+        if self.model is None:
+            self.model = checkpoint.skeleton(compute_dtype(dtype, checkpoint.stored_dtype))
+        self.text = self.model.get_submodule(checkpoint.family.text_path)
+        self.dtype: torch.dtype = self.text.layers[0].mlp.up_proj.weight.dtype
+        if checkpoint.model is None:
+            self.streamed = size_in_bytes(self.text) > memory_budget(memory_gb)
+            self._fill()
+
+    def _device_map(self) -> dict[str, Any]:
+        from accelerate import infer_auto_device_map
+        from accelerate.utils import get_balanced_memory
+
+        gpus = _gpus()
+        if self.streamed or len(gpus) < 2:
+            return {"": gpus[0] if gpus and not self.streamed else "cpu"}
+        whole = [type(self.text.layers[0]).__name__]
+        memory = get_balanced_memory(self.text, no_split_module_classes=whole)
+        return infer_auto_device_map(self.text, memory, no_split_module_classes=whole)
+
+    def _fill(self) -> None:
+        places = self._device_map()
+        for module in self.model.modules():
+            for name, parameter in list(module.named_parameters(recurse=False)):
+                setattr(module, name, torch.nn.Parameter(_placeholder(parameter), requires_grad=False))
+        # Held by reference, so that layers can still be loaded after PEFT has renamed their modules.
+        self._tensors: dict[str, torch.Tensor] = self.text.state_dict(keep_vars=True)
+        for name, tensor in self._tensors.items():
+            if not (self.streamed and name.startswith("layers.")):
+                place = next(device for key, device in places.items() if f"{name}.".startswith(f"{key}." if key else ""))
+                self._load(name, tensor, place)
+        embedding = self.text.embed_tokens.weight
+        if self.model.config.tie_word_embeddings:
+            self.model.lm_head.weight = embedding
+        else:
+            self._load("lm_head.weight", self.model.lm_head.weight, embedding.device)
+        if set(places.values()) != {"cpu"}:
+            from accelerate import dispatch_model
+
+            dispatch_model(self.text, places)
+
+    def _load(self, name: str, target: torch.Tensor, device: Any) -> None:
+        value = self.checkpoint.tensor(name, device=device)
+        if value.shape != target.shape:
+            raise InputError(f"{name} has shape {list(value.shape)}, but config.json implies {list(target.shape)}")
+        stays_mapped = self.streamed and name.startswith(("embed_tokens", "lm_head"))
+        target.data = value if stays_mapped else value.to(target.dtype)
+
+    @contextmanager
+    def layer(self, index: int) -> Iterator[Any]:
+        """The decoder layer, with its weights present."""
+        held = self._tensors.items() if self.streamed else []
+        own = {name: tensor for name, tensor in held if name.startswith(f"layers.{index}.")}
+        try:
+            if own:
+                device = next(iter(_gpus()), "cpu")
+                for name, tensor in own.items():
+                    self._load(name, tensor, device)
+                if device != "cpu":  # PEFT's matrices are not the checkpoint's
+                    for parameter in self.text.layers[index].parameters():
+                        parameter.data = parameter.data.to(device)
+            yield self.text.layers[index]
+        finally:
+            for tensor in own.values():
+                tensor.data = _placeholder(tensor)
+
+    def require_resident(self, job: str) -> None:
+        if self.streamed:
+            raise InputError(
+                f"{job} needs the whole model in memory ({size_in_bytes(self.text) / 1e9:.1f} GB); "
+                "use a larger machine, or raise capture.memory_gb"
+            )

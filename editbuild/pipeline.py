@@ -1,0 +1,249 @@
+"""Which stages are stale, and running them. Torch is imported only when a stage needs the model."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from editbuild import solving
+from editbuild.adapters import folder
+from editbuild.adapters.checksums import read_checksums, write_checksums
+from editbuild.adapters.manifest import NAME as MANIFEST
+from editbuild.adapters.manifest import SOLVER_VERSION, DosePoint, Manifest
+from editbuild.cache import Cache, Stored
+from editbuild.capture.inputs import capture_inputs, check_pinned
+from editbuild.capture.processes import Processes
+from editbuild.capture.statistics import Statistics
+from editbuild.errors import CheckFailed, InputError
+from editbuild.files import digest, json_bytes, read_json, replacing, sha256_file, write_bytes
+from editbuild.models import hub
+from editbuild.recipe import Recipe
+from editbuild.solve.reference import Solution
+
+if TYPE_CHECKING:
+    from editbuild.models.checkpoint import Checkpoint
+    from editbuild.models.runner import Runner
+    from editbuild.tune.scoring import Judge
+
+CACHE_FOLDER = ".editbuild"
+
+
+class Pipeline:
+    def __init__(self, recipe: Recipe, out: Path | None = None, model: Any = None, tokenizer: Any = None) -> None:
+        self.recipe, self._model, self._tokenizer = recipe, model, tokenizer
+        self.out = (out or Path("build") / recipe.name).resolve()
+        self.cache = Cache(self.out.parent / CACHE_FOLDER)
+
+    @cached_property
+    def model_folder(self) -> Path | None:
+        if self._model is not None and self._tokenizer is not None:
+            return None
+        return hub.locate(self.recipe.model_location, self.recipe.revision, weights=self._model is None)
+
+    @cached_property
+    def checkpoint(self) -> "Checkpoint":
+        folder = self.model_folder
+        from editbuild.models.checkpoint import Checkpoint
+
+        return Checkpoint(folder, self._model, self._tokenizer)
+
+    @cached_property
+    def runner(self) -> "Runner":
+        from editbuild.models.runner import Runner
+        from editbuild.models.weights import Weights
+
+        settings = self.recipe.capture
+        return Runner(Weights(self.checkpoint, settings.dtype, settings.memory_gb), self.cache.place("spill"))
+
+    def _model_stamp(self) -> Any:
+        if self._model is None:
+            return hub.stamp(Path(str(self.model_folder)))
+        tokenizer = self.checkpoint.tokenizer
+        described = [self._model.config.to_json_string(), tokenizer.backend_tokenizer.to_str(), tokenizer.chat_template]
+        return [self.checkpoint.fingerprint, str(self._model.dtype), *described]
+
+    def capture(self, fresh: bool = False) -> Stored | None:
+        """The cached capture of the recipe's inputs as they are now. None in all but the first of several processes."""
+        from editbuild.traces.reading import read_traces
+
+        inputs, processes = capture_inputs(self.recipe), Processes()
+        # A broken log should cost seconds, not a download.
+        traces = read_traces(self.recipe) if not Path(self.recipe.model_location).is_absolute() else None
+        key = digest(inputs, self._model_stamp(), SOLVER_VERSION)
+
+        def make(path: Path) -> None:
+            read = traces or read_traces(self.recipe)
+            from editbuild.capture.run import capture
+
+            capture(self.recipe, inputs, read, self.checkpoint, lambda: self.runner, path)
+
+        if processes.rank:
+            make(self.cache.place(key) / "unused")
+            return None
+        return self.cache.get(key, "statistics.safetensors", make, fresh or processes.count > 1)
+
+    def write_pinned_capture(self) -> Path | None:
+        stored = self.capture(fresh=True)
+        if not (stored and self.recipe.statistics):
+            return stored.path if stored else None
+        target = self.recipe.path(self.recipe.statistics)
+        with replacing(target) as scratch:
+            shutil.copyfile(stored.path, scratch)
+        return target
+
+    @cached_property
+    def stored_statistics(self) -> Stored:
+        if not self.recipe.statistics:
+            stored = self.capture()
+            assert stored
+            return stored
+        path = self.recipe.path(self.recipe.statistics)
+        if not path.is_file():
+            capture_inputs(self.recipe)
+            raise InputError(f"statistics: {path} does not exist; `editbuild capture` on this recipe writes it")
+        return Stored(path, sha256_file(path))
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        statistics = Statistics(self.stored_statistics.path)
+        if self.recipe.statistics:
+            check_pinned(self.recipe, statistics.header.inputs)
+        return statistics
+
+    def _stage(self, name: str, make: Callable[[Path], None], *settings: Any) -> Stored:
+        return self.cache.get(digest(name, self.stored_statistics.sha256, SOLVER_VERSION, *settings), name, make)
+
+    def _tuning_runner(self) -> "Runner":
+        if self.checkpoint.fingerprint != self.statistics.header.model.fingerprint:
+            raise InputError(f"model: the weights of {self.recipe.model} are not those that the statistics were captured on")
+        return self.runner
+
+    @cached_property
+    def judge(self) -> "Judge":
+        from editbuild.tune.scoring import Judge
+
+        dataset = self.statistics.dataset
+        if not any((sequence.regions == dataset.info.on).any() for sequence in dataset.part("tune")):
+            raise InputError('split.tune: no tuning task has ON tokens, and write.dose = "auto" and "refine" need some')
+        return Judge(self._tuning_runner(), dataset.part("tune"), dataset.info.on)
+
+    @cached_property
+    def closed_loop(self) -> Stored:
+        def make(path: Path) -> None:
+            from editbuild.tune.closed_loop import sweep
+
+            target = solving.gate_target(self.statistics, self.recipe)
+            solving.save_tuning(path, *sweep(self._tuning_runner(), self.statistics, target, self.recipe))
+
+        return self._stage("closed-loop.safetensors", make, self.recipe.gate.target, self.recipe.write.eta_max)
+
+    @cached_property
+    def refined(self) -> Stored:
+        start = self.closed_loop
+
+        def make(path: Path) -> None:
+            from editbuild.tune.refine import refine
+
+            at = partial(solving.tuned, self.statistics, start.path)
+            begin = at(_curve(self._doses(at, start.sha256))[0].dose)
+            solving.save_tuning(path, *refine(self.judge, self.statistics, begin, self.recipe))
+
+        return self._stage("refined.safetensors", make, start.sha256, self.recipe.write.epochs)
+
+    def _doses(self, solution_at: Callable[[float], Solution], *settings: Any) -> Stored:
+        def make(path: Path) -> None:
+            from editbuild.tune.dose import search_dose
+            from editbuild.tune.scoring import as_neurons
+
+            steps = (2.0, 2**0.5) if self.recipe.write.method == "reference" else (1.2,)
+            curve = search_dose(self.judge, lambda dose: as_neurons(solution_at(dose).edit), steps)
+            points = [{"dose": dose, "recovered": s.recovered, "leaked": s.leaked} for dose, s in curve.items() if s.net > -1e30]
+            write_bytes(path, json_bytes(points))
+
+        return self._stage("doses.json", make, *settings)
+
+    def solve(self) -> tuple[Solution, float, dict[str, Stored]]:
+        """The edit, its dose, and the stored files that it follows from."""
+        statistics, write = self.statistics, self.recipe.write
+        inputs = {folder.STATISTICS: self.stored_statistics}
+        settings: Any
+        if write.method == "reference":
+            gates = self._stage("gates.safetensors", lambda path: solving.save_gates(path, solving.fit_gates(statistics)))
+            solution_at = partial(solving.reference, statistics, self.recipe, solving.load_gates(gates.path))
+            settings = [self.recipe.gate.target, write.gamma, write.eta_max]
+        else:
+            inputs[folder.TUNING] = self.refined if write.method == "refine" else self.closed_loop
+            solution_at = partial(solving.tuned, statistics, inputs[folder.TUNING].path)
+            settings = inputs[folder.TUNING].sha256
+        if write.dose != "auto":
+            return solution_at(write.dose), write.dose, inputs
+        inputs[folder.DOSES] = self._doses(solution_at, settings)
+        curve = _curve(inputs[folder.DOSES])
+        if not curve or curve[0].recovered - curve[0].leaked <= 0:
+            best = f" (best: dose {curve[0].dose:g} recovers {curve[0].recovered:.3f} and leaks {curve[0].leaked:.3f})" if curve else ""
+            raise CheckFailed(
+                f"no dose beats no edit on the {len(statistics.header.dataset.split.tune)} tuning tasks{best}, so no "
+                "adapters were written; the instruction may barely move this model, or the tasks may be too few"
+            )
+        return solution_at(curve[0].dose), curve[0].dose, inputs
+
+    def build(self, pin: bool = False) -> Manifest | None:
+        """None in all but the first of several processes, which only help to capture."""
+        recipe = self.recipe
+        if pin and not recipe.checksums:
+            raise InputError("--pin needs the recipe's checksums key, which names the file to write")
+        folder.check_replaceable(self.out)
+        if Processes().rank:
+            if not recipe.statistics:
+                self.capture()
+            return None
+        pins = recipe.path(recipe.checksums).resolve() if recipe.checksums else None
+        pinned = read_checksums(pins) if pins and pins.exists() and not pin else {}
+        solution, dose, inputs = self.solve()
+        header = self.statistics.header
+        with folder.publishing(self.out, self.cache.place("publish")) as new:
+            layers = solving.write_adapters(new, self.statistics, solution, recipe.write.control_seed)
+            (new / "inputs").mkdir(mode=0o700)
+            for name, stored in inputs.items():
+                # A pinned file is the user's, and must not share its bytes with a build.
+                (folder.link_or_copy if stored.path.is_relative_to(self.cache.folder) else shutil.copyfile)(stored.path, new / name)
+            write_bytes(new / folder.SOURCE, json_bytes(self._source(pins).model_dump()))
+            hashes = {name: sha256_file(new / name) for name in folder.ADAPTER_FILES}
+            hashes |= {name: stored.sha256 for name, stored in inputs.items()}
+            manifest = Manifest(
+                name=recipe.name,
+                recipe=Recipe(**recipe.shareable()),
+                model=header.model,
+                region=header.dataset.region,
+                dose=dose,
+                dose_curve=sorted(_curve(inputs[folder.DOSES]), key=lambda point: point.dose) if folder.DOSES in inputs else [],
+                split=header.dataset.split,
+                counts=header.dataset.counts,
+                dropped=header.dataset.dropped,
+                traces_hash=header.inputs["traces"],
+                hashes=hashes,
+                pinned=hashes if pin else pinned,
+                layers=layers,
+            )
+            write_bytes(new / MANIFEST, json_bytes(manifest.model_dump()))
+            write_checksums(new / folder.SUMS, {name: sha256_file(new / name) for name in folder.SUMMED_FILES})
+        if pin and pins:
+            write_checksums(pins, hashes)
+        return manifest
+
+    def _source(self, pins: Path | None) -> folder.Source:
+        located = vars(self).get("model_folder")
+        on_hub = located and located.parent.name == "snapshots" and not Path(self.recipe.model_location).is_absolute()
+        return folder.Source(
+            model=self.recipe.model_location,
+            revision=located.name if located and on_hub else self.recipe.revision,
+            checksums=str(pins) if pins else None,
+            checksums_from_build=os.path.relpath(pins, self.out) if pins else None,
+        )
+
+
+def _curve(doses: Stored) -> list[DosePoint]:
+    """Best first."""
+    return [DosePoint(**point) for point in read_json(doses.path)]

@@ -1,0 +1,1 @@
+"""The method's arithmetic: arrays in, arrays out, the same bytes on any machine."""

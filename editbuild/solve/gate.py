@@ -1,0 +1,53 @@
+"""The gate row: a ridge fit whose lambda and gain come from tasks that it did not see."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from editbuild.solve.ridge import Ridge
+
+FOLDS = 4
+STRENGTHS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0, 64.0)
+CHANCE_AUC = 0.6
+
+
+@dataclass(frozen=True)
+class Gate:
+    row: np.ndarray  # [hidden]; unseen ON tokens average 1
+    held_out: np.ndarray  # [tokens] the row's out-of-fold reading of each sampled token
+    strength: float
+    auc: float
+    usable: bool
+
+
+def folds_by_task(tasks: np.ndarray) -> np.ndarray:
+    """A fold per token. All tokens of a task share one."""
+    return np.unique(tasks, return_inverse=True)[1] % FOLDS
+
+
+def roc_auc(scores: np.ndarray, on: np.ndarray) -> float:
+    negatives = np.sort(scores[~on])
+    below = sum(int(np.searchsorted(negatives, scores[on], side).sum()) for side in ("left", "right"))  # type: ignore[call-overload]
+    return below / (2 * len(negatives) * int(on.sum()))
+
+
+def choose_strength(ridge: Ridge) -> tuple[float, np.ndarray]:
+    """Walk downhill on the grid; the cross-validated loss has one valley."""
+    predict = cache(lambda step: ridge.out_of_fold(STRENGTHS[step]))
+    best = STRENGTHS.index(1.0)
+    for direction in (-1, 1):
+        while 0 <= best + direction < len(STRENGTHS) and ridge.loss(predict(best + direction)) < ridge.loss(predict(best)):
+            best += direction
+    return STRENGTHS[best], predict(best)
+
+
+def fit_gate(features: np.ndarray, scale: np.ndarray, on: np.ndarray, tasks: np.ndarray, gram: np.ndarray | None = None) -> Gate:
+    """`features` is int8 [tokens, hidden], to be multiplied by `scale` [hidden]."""
+    ridge = Ridge(features, on, folds_by_task(tasks), gram)
+    strength, held_out = choose_strength(ridge)
+    auc, mean_on = roc_auc(held_out, on), float(held_out[on].sum()) / int(on.sum())
+    # Dividing by the mean reading of a gate that knows nothing would blow it up.
+    usable = auc >= CHANCE_AUC and mean_on > 0.02
+    gain = 1 / mean_on if usable else 0.0
+    return Gate(ridge.coefficients(strength) / scale * gain, held_out * gain, strength, auc, usable)

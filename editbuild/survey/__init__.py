@@ -1,0 +1,1 @@
+"""Suppression operators and their survey under a frozen plan."""

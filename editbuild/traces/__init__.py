@@ -1,0 +1,1 @@
+"""Logs to calls to tokens labelled by region, split by task."""

@@ -1,0 +1,129 @@
+"""The text and tokens that a server would show the model."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from editbuild.errors import InputError, first_line
+from editbuild.recipe import Markers
+from editbuild.traces.markers import resolve_markers
+from editbuild.traces.messages import Message, ToolCall
+
+_QUESTION = Message("user", "?")
+
+
+class TemplateRefused(InputError):
+    """The chat template cannot render these messages."""
+
+
+def with_instruction(messages: list[Message], instruction: str, placement: str) -> list[Message]:
+    """Appended to an existing message: a new user message would make some templates strip earlier thoughts."""
+    role = "system" if placement == "system" else "user"
+    found = [i for i, message in enumerate(messages) if message.role == role]
+    if not found:
+        if role == "user":
+            raise TemplateRefused('no user message to hold the instruction; set placement = "system"')
+        return [Message("system", instruction), *messages]
+    at = found[-1 if placement == "last-user" else 0]
+    taught = replace(messages[at], content=f"{messages[at].content}\n\n{instruction}")
+    return [*messages[:at], taught, *messages[at + 1 :]]
+
+
+def _template_messages(messages: list[Message]) -> list[dict[str, Any]]:
+    result: list[dict[str, Any]] = []
+    unanswered: dict[str, str] = {}
+    for position, message in enumerate(messages):
+        entry: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.reasoning.strip():
+            entry["reasoning"] = entry["reasoning_content"] = message.reasoning
+        if message.tool_calls:
+            ids = [call.id or f"{position:06}{i:03}" for i, call in enumerate(message.tool_calls)]
+            unanswered = {call_id: call.name for call_id, call in zip(ids, message.tool_calls)}
+            entry["tool_calls"] = [
+                {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call_id, call in zip(ids, message.tool_calls)
+            ]
+        if message.role == "tool":  # results logged without an id answer the calls in order
+            entry["tool_call_id"] = message.tool_call_id or next(iter(unanswered), "")
+            entry["name"] = unanswered.pop(entry["tool_call_id"], "")
+        result.append(entry)
+    return result
+
+
+class Chat:
+    """A tokenizer with its template and markers."""
+
+    def __init__(self, tokenizer: Any, template: str | None, markers: Markers, thinking: bool) -> None:
+        if not (template or tokenizer.chat_template):
+            raise InputError("the model has no chat template; name one with chat_template")
+        self.tokenizer, self.thinking = tokenizer, thinking
+        self.template: str = template or tokenizer.get_chat_template()
+        self.markers = resolve_markers(self.template, tokenizer.eos_token, markers)
+        # Tokenizers split at added tokens first, so the pieces between them can be encoded once and reused.
+        added = [
+            re.escape(token.content)
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.content.startswith("<")
+            and token.content in self.template
+            and not (token.lstrip or token.normalized or token.single_word)
+        ]
+        self._boundary = re.compile(f"(?={'|'.join(added) or '(?!)'})")
+        self._encode_piece = lru_cache(4096)(self._encode_uncached)
+
+    def _encode_uncached(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return np.array(encoded["input_ids"], np.int32), np.array(encoded["offset_mapping"], np.int32).reshape(-1, 2)
+
+    def encode(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Token ids [n] and their character spans [n, 2]. The template writes any BOS."""
+        ids, spans, start = [], [], 0
+        for piece in self._boundary.split(text):
+            piece_ids, piece_spans = self._encode_piece(piece)
+            ids.append(piece_ids)
+            spans.append(piece_spans + start)
+            start += len(piece)
+        return np.concatenate(ids), np.concatenate(spans)
+
+    def render(self, messages: list[Message], tools: list[dict[str, Any]] | None = None, prompt: bool = True) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(
+                _template_messages(messages),
+                tools=tools or None,
+                chat_template=self.template,
+                add_generation_prompt=prompt,
+                enable_thinking=self.thinking,
+                tokenize=False,
+            )
+        except Exception as error:  # a template is a program, and can raise anything
+            raise TemplateRefused(f"the chat template refuses it: {first_line(error)}") from error
+
+    def opens_thought(self, prompt: str) -> bool:
+        return bool(self.markers.thought_open) and prompt.rstrip().endswith(str(self.markers.thought_open).rstrip())
+
+    def completion(self, prompt: str, message: Message) -> str:
+        """What the model would have written after `prompt`.
+
+        Rendering the whole conversation does not give this: templates rewrite history as it grows. The message is
+        rendered as the answer to a bare question instead, and joined to the prompt at the thought markers.
+        """
+        opener, closer = self.markers.thought_open or "", self.markers.thought_close or ""
+        head, whole = self.render([_QUESTION]), self.render([_QUESTION, message], prompt=False)
+        if opener and opener.strip() in head and (self.opens_thought(head) or not whole.startswith(head)):
+            head = head[: head.rindex(opener.strip())]
+        if not whole.startswith(head):
+            raise TemplateRefused("the template's answer does not follow its generation prompt; set [markers]")
+        text = whole[len(head) :]
+        if self.opens_thought(prompt):
+            opened = opener if prompt.endswith(opener) else opener.rstrip()
+            text = text.removeprefix(opened) if text.startswith(opened) else closer + text
+        end = self.markers.end_turn
+        return text.rstrip() if end and text.rstrip().endswith(end) else text
+
+    def renders(self, part: str) -> bool:
+        """Whether the template shows a completion's `reasoning` or `tool_calls`."""
+        sign = "editbuild_sign"
+        fields: dict[str, Any] = {part: sign if part == "reasoning" else (ToolCall(sign, {}),)}
+        return sign in self.render([_QUESTION, Message("assistant", "!", **fields)], prompt=False)

@@ -1,0 +1,231 @@
+"""Choose tasks and calls, and split them three ways by task."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, Literal
+
+from editbuild.errors import InputError
+from editbuild.files import digest, read_text
+from editbuild.recipe import Recipe, Split
+from editbuild.traces.chat import Chat, TemplateRefused, with_instruction
+from editbuild.traces.messages import Episode, Message
+from editbuild.traces.reading import Traces, count_calls
+from editbuild.traces.regions import RenderedCall, label_call, parse_generated
+from editbuild.traces.sequences import Dataset, DatasetInfo, Region, Sequence, TaskSplit
+from editbuild.traces.sources import excluded_ids
+
+MOST_FIT, MOST_TUNE, MOST_TEST = 128, 24, 32
+Writer = Callable[[Chat, list[str]], list[str]]
+"""Completes rendered prompts."""
+
+
+def split_tasks(tasks: list[str], sizes: Split) -> TaskSplit:
+    """Test tasks come first, so that asking for more fit tasks does not change them."""
+    fifth = max(round(len(tasks) / 5), len(tasks) >= 4)
+    test = min(fifth, MOST_TEST) if sizes.test is None else sizes.test
+    held = test + (min(fifth, MOST_TUNE) if sizes.tune is None else sizes.tune)
+    return TaskSplit(test=tasks[:test], tune=tasks[test:held], fit=tasks[held : held + (sizes.fit or MOST_FIT)])
+
+
+def edits_a_file(message: Message, pattern: str) -> bool:
+    calls = [f"{call.name} {json.dumps(call.arguments)}" for call in message.tool_calls]
+    action = re.sub(r"^```\w*\s*", "", message.action)
+    return any(re.search(pattern, text) for text in [*calls, action] if text)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    episode: Episode
+    index: int  # of the completion; past the end for a prompt
+    after_edit: bool
+
+    @property
+    def message(self) -> Message | None:
+        return self.episode.messages[self.index] if self.index < len(self.episode.messages) else None
+
+
+@dataclass
+class _Selector:
+    recipe: Recipe
+    chat: Chat
+    on: Region
+    limit: int
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def render(self, candidate: _Candidate) -> RenderedCall:
+        history, tools = candidate.episode.messages[: candidate.index], candidate.episode.tools
+        taught = with_instruction(history, self.recipe.instruction, self.recipe.placement)
+        prompt, message = self.chat.render(history, tools), candidate.message
+        completion = self.chat.completion(prompt, message) if message else ""
+        return RenderedCall(history, prompt, self.chat.render(taught, tools), completion, message or Message("assistant"))
+
+    def usable(self, episode: Episode) -> Iterator[_Candidate]:
+        """The calls that can be rendered within the budget. The others are counted."""
+        if not episode.calls and (episode.history or episode.messages[-1].role != "user"):
+            self.dropped["the request has no response"] += 1
+            return
+        calls = set(episode.calls or [len(episode.messages)])
+        defect, too_long, edited = "", False, False
+        for index, message in enumerate([*episode.messages, Message("assistant")]):
+            defect = defect or message.defect
+            too_long &= message.role != "user"  # only a user message can make a template shorten the history
+            if index in calls:
+                candidate, reason = _Candidate(episode, index, edited), defect
+                if not (defect or too_long):
+                    try:
+                        prompt_size, size = self._sizes(candidate)
+                    except TemplateRefused as error:
+                        reason = str(error)
+                    else:
+                        if size <= self.limit:
+                            yield candidate
+                            reason = "used"
+                        too_long = prompt_size > self.limit
+                if reason != "used":
+                    self.dropped[reason or f"longer than {self.limit} tokens"] += 1
+            edited = edited or edits_a_file(message, self.recipe.split.edit_pattern)
+
+    def _sizes(self, candidate: _Candidate) -> tuple[int, int]:
+        history = with_instruction(candidate.episode.messages[: candidate.index], self.recipe.instruction, self.recipe.placement)
+        prompt = self.chat.render(history, candidate.episode.tools)
+        size = len(self.chat.encode(prompt)[0])
+        if candidate.message is None:
+            return size, size + self.recipe.capture.completion_tokens
+        return size, size + len(self.chat.encode(self.chat.completion(prompt, candidate.message))[0])
+
+    def has_target(self, candidate: _Candidate) -> bool:
+        message = candidate.message
+        return message is None or bool(message.thoughts if self.on == Region.THOUGHT else message.reply)
+
+    def choose(self, task: str, episodes: list[Episode], after_first: bool) -> list[_Candidate]:
+        """Calls with target text, alternately from before and after the first file edit; then the others."""
+        unique: dict[str, _Candidate] = {}
+        for episode in episodes:
+            keys = [digest(self.recipe.seed, task)]
+            for message in [*episode.messages, None]:
+                keys.append(digest(keys[-1], repr(message)))
+            for candidate in self.usable(episode):
+                if unique.setdefault(keys[candidate.index + 1], candidate) is not candidate:
+                    self.dropped["a duplicate of another call"] += 1
+        shuffled = [key for key in sorted(unique) if self.has_target(unique[key])]
+        if not shuffled:
+            self.dropped[f"its task has no {self.on.name.lower()}"] += len(unique)
+            return []
+        phases = [[key for key in shuffled if unique[key].after_edit == after] for after in (after_first, not after_first)]
+        order = [key for pair in zip_longest(*phases) for key in pair if key] + sorted(unique.keys() - set(shuffled))
+        chosen = set(order[: self.recipe.split.calls_per_task])
+        self.dropped["beyond split.calls_per_task"] += len(unique) - len(chosen)
+        return [candidate for key, candidate in unique.items() if key in chosen]
+
+
+def _template_notes(chat: Chat, traces: Traces, on: Region) -> list[str]:
+    completions, notes = traces.completions(), []
+    remedy = 'name a chat_template that renders them (for SmolLM2, "builtin:chatml")'
+    if any(message.reasoning.strip() for message in completions) and not chat.renders("reasoning"):
+        notes.append(f"the chat template drops the reasoning, so thoughts have no tokens: {remedy}")
+        if on == Region.THOUGHT:
+            notes[-1] = f'no ON tokens: {notes[-1]}, or set gate.region = "reply"'
+    if any(message.tool_calls for message in completions) and not chat.renders("tool_calls"):
+        notes.append(f"the chat template drops tool calls: {remedy}")
+    return notes
+
+
+def _label(selector: _Selector, chosen: dict[str, list[_Candidate]], writer: Writer | None) -> list[Sequence]:
+    chat = selector.chat
+    prompts = [selector.render(c) for calls in chosen.values() for c in calls if c.message is None]
+    # Both the plain model and the teacher write, so the fit sees the text that the edited model will drift towards.
+    texts = [text for call in prompts for text in (call.prompt, call.teacher_prompt)]
+    written = iter(writer(chat, texts) if writer and texts else [""] * len(texts))
+    sequences: list[Sequence] = []
+    for task, candidates in chosen.items():
+        own: list[Sequence] = []
+        for candidate in candidates:
+            calls = [call := selector.render(candidate)]
+            if candidate.message is None:
+                calls = [
+                    replace(call, completion=text, message=parse_generated(chat, call.prompt, text))
+                    for text in dict.fromkeys([next(written), next(written)])
+                ]
+            for call in calls:
+                new = label_call(chat, task, call, selector.on)
+                for earlier in reversed(range(len(own))):
+                    if merged := own[earlier].extended_by(new):
+                        own[earlier] = merged
+                        break
+                else:
+                    own.append(new)
+        sequences += own
+    return sequences
+
+
+def prepare(recipe: Recipe, traces: Traces, tokenizer: Any, context: int, writer: Writer | None = None) -> Dataset:
+    """Tokenize and split. Without a `writer`, prompts get empty completions."""
+    counts = traces.counts()
+    region: Literal["thought", "reply"] = recipe.gate.region or ("thought" if counts["thoughts"] else "reply")
+    on, completions = Region[region.upper()], traces.completions()
+    thinking = any(message.reasoning.strip() for message in completions) or (on == Region.THOUGHT and not completions)
+    template = read_text(recipe.template_path) if recipe.template_path else None
+    chat = Chat(tokenizer, template, recipe.markers, thinking)
+    notes = _template_notes(chat, traces, on)
+    selector = _Selector(recipe, chat, on, min(context, recipe.capture.max_tokens))
+
+    sizes, excluded = recipe.split, set(excluded_ids(recipe))
+    wanted = sum(most if size is None else size for size, most in [(sizes.fit, MOST_FIT), (sizes.tune, MOST_TUNE), (sizes.test, MOST_TEST)])
+    chosen: dict[str, list[_Candidate]] = {}
+    after_minus_before = 0
+    for task in sorted(traces.tasks, key=lambda task: digest(recipe.seed, task)):
+        episodes = traces.tasks[task]
+        if task in excluded or len(chosen) >= max(wanted, 5 * MOST_TEST if None in (sizes.tune, sizes.test) else 0):
+            selector.dropped["its task is excluded" if task in excluded else "beyond the split's size"] += count_calls(episodes)
+        elif calls := selector.choose(task, episodes, after_first=after_minus_before < 0):
+            chosen[task] = calls
+            after_minus_before += sum(1 if call.after_edit else -1 for call in calls)
+    split = split_tasks(list(chosen), sizes)
+    used = {task: chosen.pop(task) for task in split.fit + split.tune + split.test}
+    selector.dropped["beyond the split's size"] += sum(map(len, chosen.values()))
+
+    if unmatched := excluded - traces.tasks.keys():
+        notes.append(f"{len(unmatched)} of {len(excluded)} excluded ids match no task in the traces")
+    if traces.ignored_files:
+        notes.append(f"{len(traces.ignored_files)} files are not traces and were not read, such as {traces.ignored_files[0]}")
+    phases = Counter(call.after_edit for calls in used.values() for call in calls)
+    counts |= {"used": phases.total(), "before_first_edit": phases[False], "after_first_edit": phases[True]}
+    info = DatasetInfo(
+        split=split,
+        region=region,
+        thinking=thinking,
+        markers=chat.markers,
+        template=chat.template,
+        counts=counts,
+        dropped=dict(+selector.dropped),
+        notes=notes,
+    )
+    return Dataset(info, _label(selector, used, writer))
+
+
+def obstacle(dataset: Dataset, recipe: Recipe) -> str | None:
+    """Why this dataset cannot be built from, if it cannot."""
+    info, sizes = dataset.info, recipe.split
+    left_out = "; ".join(f"{count} calls left out: {reason}" for reason, count in info.dropped.items())
+    if cause := next((note for note in info.notes if note.startswith("no ON tokens")), None):
+        return cause
+    if not dataset.sequences:
+        return f"no ON tokens: no usable call has a {info.region} ({left_out})"
+    for name, least in (("fit", sizes.fit or 2), ("tune", sizes.tune or int(recipe.write.needs_tuning_tasks)), ("test", sizes.test or 0)):
+        if (found := len(getattr(info.split, name))) < least:
+            return f"too few tasks: split.{name} needs {least} and gets {found} of the {info.counts['tasks']} read" + (
+                f" ({left_out})" if left_out else ""
+            )
+    return None
+
+
+def require_on_tokens(dataset: Dataset) -> None:
+    if len({s.task for s in dataset.part("fit") if (s.regions == dataset.info.on).any()}) < 2:
+        raise InputError(
+            f"no ON tokens: the rendered completions of the fit tasks hold no {dataset.info.region}; "
+            "check gate.region, chat_template and [markers] with `editbuild inspect`"
+        )

@@ -1,0 +1,123 @@
+"""Label each position of a call. Regions are found from the messages' own text, so quoted markers change nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from editbuild.traces.chat import Chat
+from editbuild.traces.messages import Message, lift_inline_thought
+from editbuild.traces.sequences import PROTOCOL, Region, Sequence
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class RenderedCall:
+    history: list[Message]
+    prompt: str
+    teacher_prompt: str
+    completion: str
+    message: Message
+
+
+def parse_generated(chat: Chat, prompt: str, completion: str) -> Message:
+    """The thought and reply inside text that the model wrote."""
+    markers = chat.markers
+    text = (markers.thought_open or "") + completion if chat.opens_thought(prompt) else completion
+    message = lift_inline_thought(Message("assistant", text.removesuffix(markers.end_turn or "")), [markers])
+    reply = message.content.partition(markers.call_open)[0] if markers.call_open else message.content
+    return Message("assistant", reply, message.reasoning)
+
+
+def _thought_span(chat: Chat, text: str, body: str, start: int) -> Span | None:
+    """From the opener's end to the closer's start, where `body` follows an opener."""
+    opener, closer = chat.markers.thought_open, chat.markers.thought_close
+    at = start - 1
+    while (at := text.find(body, at + 1)) >= 0:
+        before, end = text[max(0, at - 256) : at], at + len(body)
+        if opener and not before.rstrip().endswith(opener.rstrip()):
+            continue
+        after = text[end : end + 256]
+        if closer and after.lstrip().startswith(closer.lstrip()):
+            end += len(after) - len(after.lstrip())
+        padding = len(before) - len(before.rstrip()) - (len(opener) - len(opener.rstrip())) if opener else 0
+        return at - max(padding, 0), end
+    return None
+
+
+def _completion_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span]]:
+    text, message, markers = call.prompt + call.completion, call.message, chat.markers
+    spans, cursor = [], len(call.prompt)
+    if message.reasoning.strip() and (thought := _thought_span(chat, text, message.reasoning.strip(), cursor)):
+        spans.append((Region.THOUGHT, thought))
+        cursor = thought[1]
+    closer = text.find(markers.thought_close, cursor) if markers.thought_close else -1
+    if closer >= 0 and text[cursor:closer].strip() in ("", (markers.thought_open or "").strip()):
+        cursor = closer + len(markers.thought_close or "")
+    end = len(text.removesuffix(markers.end_turn or ""))
+    calls_first = bool(message.tool_calls and markers.call_open and text[cursor:].lstrip().startswith(markers.call_open))
+    said = message.content.strip()
+    at = (text.rfind if calls_first else text.find)(said, cursor, end) if said else -1
+    outside = (cursor, end) if at < 0 else (cursor, at) if calls_first else (at + len(said), end)
+    if message.tool_calls or (markers.call_open and markers.call_open in text[slice(*outside)]):
+        first = text.find(markers.call_open, *outside) if markers.call_open else -1
+        last = text.rfind(markers.call_close, *outside) if markers.call_close else -1
+        spans.append((Region.CALL, (max(first, outside[0]), outside[1] if last < 0 else last + len(markers.call_close or ""))))
+    if at >= 0 and message.action:
+        spans.append((Region.CALL, (at + len(message.prose), at + len(said))))
+    if at >= 0 and message.prose:
+        spans.append((Region.THOUGHT if message.thinks_aloud else Region.REPLY, (at, at + len(message.prose))))
+    return spans
+
+
+def _earlier_spans(chat: Chat, call: RenderedCall, on: Region) -> list[Span]:
+    """Target text of earlier steps. The cursor steps over other messages, which may quote it."""
+    spans, cursor, text = [], 0, call.prompt
+    for message in call.history:
+        start = cursor
+        if (body := message.reasoning.strip()) and (thought := _thought_span(chat, text, body, cursor)):
+            spans += [thought] if on == Region.THOUGHT else []
+            start = cursor = thought[1]
+        if (said := message.content.strip()) and (at := text.find(said, start)) >= 0:
+            if message.role == "assistant" and message.prose and message.thinks_aloud == (on == Region.THOUGHT):
+                spans.append((at, at + len(message.prose)))
+            if not message.tool_calls and len(said) > 32:  # short text can match too early or too late
+                cursor = at + len(said)
+    return spans
+
+
+def _encode_call(chat: Chat, call: RenderedCall) -> tuple[np.ndarray, np.ndarray, int]:
+    """Ids, character spans and the prompt's length. The prompt keeps the tokens that it had on its own."""
+    prompt, prompt_spans = chat.encode(call.prompt)
+    ids, spans = chat.encode(call.prompt + call.completion)
+    if not np.array_equal(ids[: len(prompt)], prompt):
+        rest, rest_spans = chat.encode(call.completion)
+        ids, spans = np.concatenate([prompt, rest]), np.concatenate([prompt_spans, rest_spans + len(call.prompt)])
+    return ids, spans, len(prompt)
+
+
+def label_call(chat: Chat, task: str, call: RenderedCall, on: Region) -> Sequence:
+    ids, offsets, prompt_size = _encode_call(chat, call)
+    begins, ends = offsets.T.copy()
+
+    def tokens(span: Span, lead: int = 0) -> slice:
+        first = int(np.searchsorted(ends, span[0], "right"))
+        return slice(max(first - lead, 0), int(np.searchsorted(begins, span[1], "left")))
+
+    regions = np.full(len(ids), Region.PROMPT, np.uint8)
+    regions[prompt_size:] = Region.SYNTAX
+    for span in _earlier_spans(chat, call, on):
+        regions[tokens(span, lead=1)] = Region.EARLIER
+    spans = _completion_spans(chat, call)
+    for region, span in spans:
+        # A position acts on the token that it predicts, so the target starts one token before its text.
+        regions[tokens(span, lead=int(region == on))] = region
+
+    marks, text = np.zeros(len(ids), np.uint8), call.prompt + call.completion
+    for number, name in enumerate(PROTOCOL, 1):
+        marker, at = (getattr(chat.markers, name) or "").strip(), len(call.prompt) - 1
+        while marker and (at := text.find(marker, at + 1)) >= 0:
+            if not any(region != Region.CALL and start <= at < end for region, (start, end) in spans):
+                marks[tokens((at, at + len(marker)))] = number
+    teacher = np.concatenate([chat.encode(call.teacher_prompt)[0], ids[prompt_size:]])
+    return Sequence(task, ids, teacher, regions, marks, np.arange(len(ids)) == prompt_size - 1)

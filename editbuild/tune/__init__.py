@@ -1,0 +1,1 @@
+"""What is fitted or chosen with the model in the loop."""

@@ -1,0 +1,110 @@
+"""Scored positions of some calls, and how far an edit leaves them from where they should be."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from editbuild.capture.units import plan_units
+from editbuild.models.head import Head, divergence
+from editbuild.models.runner import Neuron, Runner
+from editbuild.models.shelf import Shelved
+from editbuild.models.tree import grow_tree
+from editbuild.solve.edit import Edit
+from editbuild.traces.sequences import Region, Sequence
+
+Neurons = Mapping[int, Neuron]
+Tick = Callable[[float], None]
+
+
+def as_neurons(edit: Edit) -> dict[int, Neuron]:
+    return {
+        index: Neuron(new.neuron, *(torch.tensor(vector, dtype=torch.float32) for vector in (new.gate, new.up, new.down)))
+        for index, new in edit.items()
+    }
+
+
+class Batch:
+    """Some calls as two trees. Every completion position is scored, and an even sample of each prompt."""
+
+    def __init__(self, sequences: list[Sequence], prompt_positions: int = 0) -> None:
+        self.sequences = sequences
+        self.plain, self.teacher = grow_tree([s.plain for s in sequences]), grow_tree([s.teacher for s in sequences])
+        scored = []
+        for sequence in sequences:
+            chosen = (sequence.regions > Region.EARLIER) | sequence.starts
+            prompt = np.flatnonzero(sequence.regions == Region.PROMPT)
+            chosen[prompt[np.linspace(0, len(prompt) - 1, min(prompt_positions, len(prompt))).astype(int)]] = True
+            scored.append(np.flatnonzero(chosen))
+        self.owners = np.repeat(np.arange(len(sequences)), [len(at) for at in scored])
+        self.positions = np.concatenate(scored)
+        self.regions = np.concatenate([s.regions[at] for s, at in zip(sequences, scored)])
+        self.nodes = np.concatenate([path[at] for path, at in zip(self.plain.paths, scored)])
+        # Twins exist from the end of the first prompt on; earlier entries are placeholders.
+        self.twins = np.concatenate([path[np.maximum(at + s.offset, 0)] for path, at, s in zip(self.teacher.paths, scored, sequences)])
+
+
+def batches(sequences: list[Sequence], tokens: int | None = None, prompt_positions: int = 0) -> list[Batch]:
+    return [Batch(unit.sequences, prompt_positions) for unit in plan_units(sequences, tokens)]
+
+
+def final_states(runner: Runner, batch: Batch, arms: list[Neurons], teacher: bool = False, tick: Tick | None = None) -> list[torch.Tensor]:
+    """The last layer's output at the scored positions, for each arm and then for the teacher if asked."""
+    streams = [(runner.open(batch.plain), arm) for arm in arms]
+    taught = [(runner.open(batch.teacher), dict[int, Neuron]())] if teacher else []
+    runner.finish(streams + taught, tick)
+    return [stream.rows(batch.nodes) for stream, _ in streams] + [stream.rows(batch.twins) for stream, _ in taught]
+
+
+@dataclass(frozen=True)
+class Score:
+    """Both are shares of the KL between teacher and plain model on ON positions."""
+
+    recovered: float
+    leaked: float
+    """KL from the plain model on the completions' other positions."""
+
+    @property
+    def net(self) -> float:
+        return float(np.nan_to_num(self.recovered - self.leaked, nan=-np.inf))
+
+
+class Goal:
+    """Where a batch should end up: at the teacher on ON positions, at the plain model elsewhere."""
+
+    @torch.no_grad()
+    def __init__(self, runner: Runner, head: Head, batch: Batch, on: Region, tick: Tick | None = None) -> None:
+        self.batch, self.on = batch, batch.regions == on
+        plain, taught = final_states(runner, batch, [{}], teacher=True, tick=tick)
+        self.states = Shelved(runner.shelf, torch.where(torch.from_numpy(self.on).to(plain.device)[:, None], taught, plain))
+        self.gap = np.zeros(len(self.on))
+        """KL(teacher || plain) per position."""
+        self.gap[self.on] = divergences(head, taught[self.on], [plain[self.on]])[0]
+
+
+def divergences(head: Head, reference: torch.Tensor, others: list[torch.Tensor]) -> np.ndarray:
+    """[others, positions] KL from the reference, given final states."""
+    result = np.zeros((len(others), len(reference)))
+    for span in head.spans(len(reference)):
+        wanted = head(reference[span])
+        for row, states in zip(result, others):
+            row[span] = divergence(wanted, head(states[span])).cpu().numpy()
+    return result
+
+
+class Judge:
+    """Scores edits on a fixed set of calls."""
+
+    def __init__(self, runner: Runner, sequences: list[Sequence], on: Region) -> None:
+        self.runner, self.head = runner, Head(runner.weights)
+        self.goals = [Goal(runner, self.head, batch, on) for batch in batches(sequences)]
+        self.gap = max(sum(float(goal.gap.sum()) for goal in self.goals), 1e-12)
+
+    @torch.no_grad()
+    def __call__(self, arms: list[Neurons]) -> list[Score]:
+        left = np.zeros((len(arms), 2))
+        for goal in self.goals:
+            each = divergences(self.head, goal.states.get(), final_states(self.runner, goal.batch, arms))
+            left += np.column_stack([each[:, goal.on].sum(1), each[:, ~goal.on].sum(1)])
+        return [Score(float(1 - on / self.gap), float(off / self.gap)) for on, off in left]
