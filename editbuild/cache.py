@@ -30,7 +30,12 @@ class Cache:
         path = self.place(key) / name
         receipt = path.with_name(f"{name}.sha256")
         with FileLock(path.with_name("lock")):
-            if not fresh and path.is_file() and receipt.is_file() and (found := sha256_file(path)).encode() == receipt.read_bytes():
+            if (
+                not fresh
+                and path.is_file()
+                and receipt.is_file()
+                and (found := sha256_file(path)).encode() == receipt.read_bytes()
+            ):
                 return Stored(path, found)
             for leftover in path.parent.glob(".*"):  # of a process that was killed while writing
                 leftover.unlink()

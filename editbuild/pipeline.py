@@ -17,6 +17,7 @@ from editbuild.capture.inputs import capture_inputs, check_pinned
 from editbuild.capture.processes import Processes
 from editbuild.capture.statistics import Statistics
 from editbuild.errors import CheckFailed, InputError
+from editbuild.evaluate.report import write_report
 from editbuild.files import digest, json_bytes, read_json, replacing, sha256_file, write_bytes
 from editbuild.models import hub
 from editbuild.recipe import Recipe
@@ -82,9 +83,9 @@ class Pipeline:
         if processes.rank:
             make(self.cache.place(key) / "unused")
             return None
-        return self.cache.get(key, "statistics.safetensors", make, fresh or processes.count > 1)
+        return self.cache.get(key, "statistics.safetensors", make, fresh)
 
-    def write_pinned_capture(self) -> Path | None:
+    def write_capture(self) -> Path | None:
         stored = self.capture(fresh=True)
         if not (stored and self.recipe.statistics):
             return stored.path if stored else None
@@ -117,7 +118,9 @@ class Pipeline:
 
     def _tuning_runner(self) -> "Runner":
         if self.checkpoint.fingerprint != self.statistics.header.model.fingerprint:
-            raise InputError(f"model: the weights of {self.recipe.model} are not those that the statistics were captured on")
+            raise InputError(
+                f"model: the weights of {self.recipe.model} are not those that the statistics were captured on"
+            )
         return self.runner
 
     @cached_property
@@ -147,7 +150,7 @@ class Pipeline:
             from editbuild.tune.refine import refine
 
             at = partial(solving.tuned, self.statistics, start.path)
-            begin = at(_curve(self._doses(at, start.sha256))[0].dose)
+            begin = at(solving.read_doses(self._doses(at, start.sha256).path)[0].dose)
             solving.save_tuning(path, *refine(self.judge, self.statistics, begin, self.recipe))
 
         return self._stage("refined.safetensors", make, start.sha256, self.recipe.write.epochs)
@@ -159,7 +162,11 @@ class Pipeline:
 
             steps = (2.0, 2**0.5) if self.recipe.write.method == "reference" else (1.2,)
             curve = search_dose(self.judge, lambda dose: as_neurons(solution_at(dose).edit), steps)
-            points = [{"dose": dose, "recovered": s.recovered, "leaked": s.leaked} for dose, s in curve.items() if s.net > -1e30]
+            points = [
+                {"dose": dose, "recovered": s.recovered, "leaked": s.leaked}
+                for dose, s in curve.items()
+                if s.net > -1e30
+            ]
             write_bytes(path, json_bytes(points))
 
         return self._stage("doses.json", make, *settings)
@@ -170,7 +177,9 @@ class Pipeline:
         inputs = {folder.STATISTICS: self.stored_statistics}
         settings: Any
         if write.method == "reference":
-            gates = self._stage("gates.safetensors", lambda path: solving.save_gates(path, solving.fit_gates(statistics)))
+            gates = self._stage(
+                "gates.safetensors", lambda path: solving.save_gates(path, solving.fit_gates(statistics))
+            )
             solution_at = partial(solving.reference, statistics, self.recipe, solving.load_gates(gates.path))
             settings = [self.recipe.gate.target, write.gamma, write.eta_max]
         else:
@@ -180,36 +189,31 @@ class Pipeline:
         if write.dose != "auto":
             return solution_at(write.dose), write.dose, inputs
         inputs[folder.DOSES] = self._doses(solution_at, settings)
-        curve = _curve(inputs[folder.DOSES])
-        if not curve or curve[0].recovered - curve[0].leaked <= 0:
-            best = f" (best: dose {curve[0].dose:g} recovers {curve[0].recovered:.3f} and leaks {curve[0].leaked:.3f})" if curve else ""
-            raise CheckFailed(
-                f"no dose beats no edit on the {len(statistics.header.dataset.split.tune)} tuning tasks{best}, so no "
-                "adapters were written; the instruction may barely move this model, or the tasks may be too few"
-            )
-        return solution_at(curve[0].dose), curve[0].dose, inputs
+        dose = solving.chosen_dose(inputs[folder.DOSES].path)
+        return solution_at(dose), dose, inputs
 
-    def build(self, pin: bool = False) -> Manifest | None:
-        """None in all but the first of several processes, which only help to capture."""
+    def build(self, pin: bool = False) -> Manifest:
         recipe = self.recipe
         if pin and not recipe.checksums:
             raise InputError("--pin needs the recipe's checksums key, which names the file to write")
         folder.check_replaceable(self.out)
-        if Processes().rank:
-            if not recipe.statistics:
-                self.capture()
-            return None
+        if Processes().count > 1:
+            raise InputError("build runs in one process: launch `editbuild capture` on several, then build")
         pins = recipe.path(recipe.checksums).resolve() if recipe.checksums else None
         pinned = read_checksums(pins) if pins and pins.exists() and not pin else {}
         solution, dose, inputs = self.solve()
         header = self.statistics.header
+        curve = solving.read_doses(inputs[folder.DOSES].path) if folder.DOSES in inputs else []
         with folder.publishing(self.out, self.cache.place("publish")) as new:
             layers = solving.write_adapters(new, self.statistics, solution, recipe.write.control_seed)
             (new / "inputs").mkdir(mode=0o700)
             for name, stored in inputs.items():
                 # A pinned file is the user's, and must not share its bytes with a build.
-                (folder.link_or_copy if stored.path.is_relative_to(self.cache.folder) else shutil.copyfile)(stored.path, new / name)
+                (folder.link_or_copy if stored.path.is_relative_to(self.cache.folder) else shutil.copyfile)(
+                    stored.path, new / name
+                )
             write_bytes(new / folder.SOURCE, json_bytes(self._source(pins).model_dump()))
+            write_bytes(new / folder.TEMPLATE, header.dataset.template.encode())
             hashes = {name: sha256_file(new / name) for name in folder.ADAPTER_FILES}
             hashes |= {name: stored.sha256 for name, stored in inputs.items()}
             manifest = Manifest(
@@ -217,8 +221,9 @@ class Pipeline:
                 recipe=Recipe(**recipe.shareable()),
                 model=header.model,
                 region=header.dataset.region,
+                thinking=header.dataset.thinking,
                 dose=dose,
-                dose_curve=sorted(_curve(inputs[folder.DOSES]), key=lambda point: point.dose) if folder.DOSES in inputs else [],
+                dose_curve=sorted(curve, key=lambda point: point.dose),
                 split=header.dataset.split,
                 counts=header.dataset.counts,
                 dropped=header.dataset.dropped,
@@ -229,6 +234,7 @@ class Pipeline:
             )
             write_bytes(new / MANIFEST, json_bytes(manifest.model_dump()))
             write_checksums(new / folder.SUMS, {name: sha256_file(new / name) for name in folder.SUMMED_FILES})
+        write_report(self.out)
         if pin and pins:
             write_checksums(pins, hashes)
         return manifest
@@ -242,8 +248,3 @@ class Pipeline:
             checksums=str(pins) if pins else None,
             checksums_from_build=os.path.relpath(pins, self.out) if pins else None,
         )
-
-
-def _curve(doses: Stored) -> list[DosePoint]:
-    """Best first."""
-    return [DosePoint(**point) for point in read_json(doses.path)]

@@ -78,7 +78,7 @@ class Write(Table):
     )
     gamma: float = Field(0.9, ge=0, le=1, description="Reference method: share of a shift that reaches the next layer.")
     eta_max: float = Field(0.65, gt=0, lt=1, description="Cap on a write's size before a post-MLP norm.")
-    epochs: int = Field(4, ge=1, le=1000, description="Refinement: the most passes over the fit tasks.")
+    epochs: int = Field(3, ge=1, le=1000, description="Refinement: the most passes over the fit tasks.")
     control_seed: int = Field(20260901, ge=0, description="Seeds the control's random direction.")
 
     @property

@@ -17,9 +17,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def validated(schema: type[Schema], data: Any, where: object) -> Schema:
@@ -71,6 +69,10 @@ class RecipeFile(Table):
             data = tomllib.loads(read_text(path, MAX_RECIPE_CHARS))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}: invalid TOML: {first_line(error)}") from error
+        return cls._parse(data, overrides, path)
+
+    @classmethod
+    def _parse(cls, data: dict[str, Any], overrides: Mapping[str, Any] | None, path: Path) -> Self:
         for key, value in (overrides or {}).items():
             *tables, last = key.split(".")
             table = data
@@ -82,6 +84,12 @@ class RecipeFile(Table):
         recipe = validated(cls, data, path)
         recipe._folder, recipe._name = path.absolute().parent, path.stem
         return recipe
+
+    @classmethod
+    def of(cls, recipe: "Self | str | Path", overrides: Mapping[str, Any] | None = None) -> Self:
+        if isinstance(recipe, str | Path):
+            return cls.load(recipe, overrides)
+        return cls._parse(recipe.model_dump(), overrides, recipe._folder / f"{recipe._name}.toml")
 
     @property
     def name(self) -> str:

@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from editbuild.adapters import folder, lora
-from editbuild.adapters.manifest import LayerFigures
+from editbuild.adapters.manifest import DosePoint, LayerFigures
 from editbuild.capture.statistics import Statistics
 from editbuild.errors import CheckFailed, InputError
+from editbuild.files import read_json
 from editbuild.recipe import Recipe
+from editbuild.settings import validated
 from editbuild.solve import exact
 from editbuild.solve.control import matched_control, real_write
-from editbuild.solve.edit import PARTS, Edit, Replacement
-from editbuild.solve.gate import Gate, fit_gate
+from editbuild.solve.edit import PARTS, Edit, Replacement, relative_changes
+from editbuild.solve.gate import CHANCE_AUC, Gate, fit_gate
 from editbuild.solve.reference import GATE_TARGETS, Gates, Solution, solve_reference
 from editbuild.tensorfile import TensorFile, save_tensors
 
@@ -66,12 +68,11 @@ def tuned(statistics: Statistics, tuning: Path, dose: float) -> Solution:
     """Replay what tuning found, with its columns scaled by the dose."""
     file, solution = TensorFile(tuning, "tuning"), Solution({}, {}, {})
     for index, layer in statistics.layers.items():
-        if str(index) in file.names:
-            gate, up, down = file.array(str(index), np.float32, (3, len(layer.shift))).astype(np.float64)
-            column = exact.orthogonal(down * dose, layer.old.down)
-            solution.edit[index] = _balanced(Replacement(layer.old.neuron, gate, up, column), layer.old)
-            solution.wants[index] = real_write(column, layer)
-            solution.figures[index] = file.header[str(index)] | {"eta": file.header[str(index)]["eta"] * dose}
+        gate, up, down = file.array(str(index), np.float32, (3, len(layer.shift))).astype(np.float64)
+        column, figures = exact.orthogonal(down * dose, layer.old.down), file.header[str(index)]
+        solution.edit[index] = _balanced(Replacement(layer.old.neuron, gate, up, column), layer.old)
+        solution.wants[index] = real_write(column, layer)
+        solution.figures[index] = figures | {"eta": figures["eta"] * dose}
     return solution
 
 
@@ -82,16 +83,28 @@ def _balanced(new: Replacement, old: Replacement) -> Replacement:
     return replace(new, up=new.up * factor, down=new.down / factor)
 
 
-def relative_changes(old: Replacement, new: Replacement, matrix_norms: np.ndarray) -> np.ndarray:
-    """[3] `norm(dW) / norm(W)`."""
-    return np.array([exact.norm(getattr(new, part) - getattr(old, part)) for part in PARTS]) / matrix_norms
+def read_doses(path: Path) -> list[DosePoint]:
+    """The doses that were tried on the tuning tasks, best first."""
+    return [validated(DosePoint, point, path) for point in read_json(path)]
+
+
+def chosen_dose(path: Path) -> float:
+    best = next(iter(read_doses(path)), None)
+    if best is None or best.recovered <= best.leaked:
+        found = f" (the best, {best.dose:g}, recovers {best.recovered:.3f} and leaks {best.leaked:.3f})" if best else ""
+        raise CheckFailed(
+            f"no dose beats no edit on the tuning tasks{found}, so no adapters were written; "
+            "the instruction may barely move this model, or the tasks may be too few"
+        )
+    return best.dose
 
 
 def write_adapters(build: Path, statistics: Statistics, solution: Solution, control_seed: int) -> list[LayerFigures]:
     """Write edit, control, zero and base.safetensors."""
     edit, layers = solution.edit, statistics.layers
     if not any(new.down.any() and new.up.any() for new in edit.values()):
-        cause = "the instruction shifts no layer consistently across tasks" if edit else "no layer's gate beats chance on unseen tasks"
+        gated = any(figures["gate_auc"] >= CHANCE_AUC for figures in solution.figures.values())
+        cause = "the instruction shifts no layer consistently" if gated else "no gate beats chance on unseen tasks"
         raise CheckFailed(f"the edit is empty: {cause}; no adapters were written")
     control = matched_control(edit, layers, solution.wants, control_seed)
     old, widths = {index: layers[index].old for index in edit}, {index: layers[index].width for index in edit}

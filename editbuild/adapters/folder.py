@@ -8,18 +8,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from editbuild.adapters import lora, manifest
-from editbuild.errors import InputError
-from editbuild.settings import Table
+from editbuild.errors import CheckFailed, InputError
+from editbuild.files import read_json, sha256_file
+from editbuild.settings import Table, validated
 from editbuild.tensorfile import TensorFile
 
 BASE, SUMS, EVIDENCE = "base.safetensors", "SHA256SUMS", "evidence"
-STATISTICS, TUNING, DOSES, SOURCE = (f"inputs/{name}" for name in ("statistics.safetensors", "tuning.safetensors", "doses.json", "source.json"))
+STATISTICS, TUNING, DOSES, SOURCE = (
+    f"inputs/{name}" for name in ("statistics.safetensors", "tuning.safetensors", "doses.json", "source.json")
+)
+TEMPLATE = "inputs/chat_template.jinja"
 ADAPTER_FILES = tuple(f"{arm}/{name}" for arm in lora.ARMS for name in (lora.CONFIG, lora.WEIGHTS))
 SUMMED_FILES = (*ADAPTER_FILES, BASE, manifest.NAME)
 HASHED_INPUTS = (STATISTICS, TUNING, DOSES)
 EVIDENCE_KINDS = ("probe", "served", "try", "compare")
 REPORT = f"{EVIDENCE}/report.html"
-_OWN_FILES = {*SUMMED_FILES, *HASHED_INPUTS, SUMS, SOURCE, REPORT}
+_OWN_FILES = {*SUMMED_FILES, *HASHED_INPUTS, SUMS, SOURCE, TEMPLATE, REPORT}
 
 
 class Source(Table):
@@ -88,3 +92,24 @@ def publishing(out: Path, scratch_parent: Path) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(new, ignore_errors=True)
+
+
+def inside(build: Path, name: str) -> Path:
+    """A file of a build, which must exist and not be a link to somewhere else."""
+    path = build / name
+    if not path.is_file():
+        raise CheckFailed(f"{path}: missing")
+    if not path.resolve().is_relative_to(build.resolve()):
+        raise CheckFailed(f"{path}: links to a file outside the build")
+    return path
+
+
+def hashed_input(build: Path, described: manifest.Manifest, name: str) -> Path:
+    if sha256_file(path := inside(build, name)) != described.hashes.get(name):
+        raise CheckFailed(f"{path}: SHA256 does not match the manifest")
+    return path
+
+
+def read_source(build: Path) -> Source | None:
+    path = build / SOURCE
+    return validated(Source, read_json(path), path) if path.is_file() else None

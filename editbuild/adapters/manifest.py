@@ -46,6 +46,7 @@ class Manifest(Table):
     recipe: Recipe
     model: ModelInfo
     region: Literal["thought", "reply"]
+    thinking: bool
     dose: float = Field(gt=0)
     dose_curve: list[DosePoint]
     split: TaskSplit

@@ -18,7 +18,9 @@ def capture_inputs(recipe: Recipe) -> dict[str, Any]:
         "chat_template": recipe.template_path and digest(read_text(recipe.template_path)),
         "tools": recipe.tools and digest(read_text(recipe.path(recipe.tools))),
     }
-    for key, value in recipe.model_dump(include={"instruction", "placement", "revision", "seed", "layers", "markers", "split", "capture", "gate"}).items():
+    for key, value in recipe.model_dump(
+        include={"instruction", "placement", "revision", "seed", "layers", "markers", "split", "capture", "gate"}
+    ).items():
         inputs |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
     del inputs["capture.memory_gb"], inputs["gate.target"]
     return inputs | {"split.exclude": excluded_ids(recipe)}

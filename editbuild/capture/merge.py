@@ -22,10 +22,14 @@ def _mean_shifts(units: list[TensorFile], index: int) -> np.ndarray:
     counts = np.concatenate([unit["on_counts"] for unit in units])
     sums = np.concatenate([unit[f"{index}.shift"] for unit in units])[counts > 0]
     counts = counts[counts > 0]
-    return np.stack([sums[part].sum(0) / counts[part].sum() for part in (slice(None), slice(0, None, 2), slice(1, None, 2))])
+    return np.stack(
+        [sums[part].sum(0) / counts[part].sum() for part in (slice(None), slice(0, None, 2), slice(1, None, 2))]
+    )
 
 
-def merge_layer(checkpoint: Checkpoint, units: list[TensorFile], index: int, previous: int) -> tuple[LayerInfo, dict[str, np.ndarray]]:
+def merge_layer(
+    checkpoint: Checkpoint, units: list[TensorFile], index: int, previous: int
+) -> tuple[LayerInfo, dict[str, np.ndarray]]:
     """`previous` is the edited layer below this one, or -1."""
 
     def total(name: str) -> np.ndarray:
@@ -46,7 +50,9 @@ def merge_layer(checkpoint: Checkpoint, units: list[TensorFile], index: int, pre
     if (offset := checkpoint.family.gain_offset) is not None:
         floats["gain"] = checkpoint.tensor(f"layers.{index}.post_feedforward_layernorm.weight").float().numpy() + offset
     arrays = {name: array.astype(np.float32) for name, array in floats.items()} | {"features": features}
-    if 4 * len(features) <= features.shape[1]:  # no larger than the features, and it spares the solve a third of its time
+    if (
+        4 * len(features) <= features.shape[1]
+    ):  # no larger than the features, and it spares the solve a third of its time
         arrays["gram"] = exact.gram(features).astype(np.int32)
     if (scalar := _scalar(checkpoint, index)) <= 0:
         raise InputError(f"layer {index} has layer_scalar {scalar}; leave it out with the recipe's layers key")

@@ -28,7 +28,9 @@ TEMPERATURE = 0.7
 PROMPTS_PER_UNIT = 256
 
 
-def _write_completions(recipe: Recipe, runner: Callable[[], Runner], folder: Path, chat: Chat, prompts: list[str]) -> list[str]:
+def _write_completions(
+    recipe: Recipe, runner: Callable[[], Runner], folder: Path, chat: Chat, prompts: list[str]
+) -> list[str]:
     processes = Processes()
     groups = [prompts[start : start + PROMPTS_PER_UNIT] for start in range(0, len(prompts), PROMPTS_PER_UNIT)]
     paths = [folder / f"completions-{digest(group)[:16]}.json" for group in groups]
@@ -40,7 +42,9 @@ def _write_completions(recipe: Recipe, runner: Callable[[], Runner], folder: Pat
     return [text for path in paths for text in read_json(path)]
 
 
-def prepare_dataset(recipe: Recipe, traces: Traces, checkpoint: Checkpoint, runner: Callable[[], Runner], folder: Path) -> Dataset:
+def prepare_dataset(
+    recipe: Recipe, traces: Traces, checkpoint: Checkpoint, runner: Callable[[], Runner], folder: Path
+) -> Dataset:
     dataset = partial(prepare, recipe, traces, checkpoint.tokenizer, checkpoint.text_config.max_position_embeddings)
     prepared = dataset()
     if cause := obstacle(prepared, recipe):
@@ -50,13 +54,20 @@ def prepare_dataset(recipe: Recipe, traces: Traces, checkpoint: Checkpoint, runn
     require_on_tokens(prepared)
     if max(int(sequence.teacher.max()) for sequence in prepared.sequences) >= checkpoint.text_config.vocab_size:
         raise InputError("the tokenizer gives token ids beyond the model's vocab_size")
-    for line in prepared.info.notes + [f"{count} calls left out: {why}" for why, count in prepared.info.dropped.items()]:
+    for line in prepared.info.notes + [
+        f"{count} calls left out: {why}" for why, count in prepared.info.dropped.items()
+    ]:
         say(f"note: {line}")
     return prepared
 
 
 def capture(
-    recipe: Recipe, inputs: dict[str, Any], traces: Traces, checkpoint: Checkpoint, runner: Callable[[], Runner], target: Path
+    recipe: Recipe,
+    inputs: dict[str, Any],
+    traces: Traces,
+    checkpoint: Checkpoint,
+    runner: Callable[[], Runner],
+    target: Path,
 ) -> None:
     """Write statistics to `target`. Finished units wait beside it, so a killed capture resumes."""
     processes = Processes()
@@ -66,7 +77,10 @@ def capture(
     fit, on = dataset.part("fit"), dataset.info.on
     sample = sample_tokens(fit, on, recipe.gate.tokens // 2, recipe.gate.tokens // 2, recipe.seed)
     units = plan_units(fit)
-    paths = [folder / f"unit-{job}-{digest([s.plain.tolist() for s in unit.sequences])[:16]}.safetensors" for job, unit in enumerate(units)]
+    paths = [
+        folder / f"unit-{job}-{digest([s.plain.tolist() for s in unit.sequences])[:16]}.safetensors"
+        for job, unit in enumerate(units)
+    ]
     jobs = [job for job in range(len(units)) if processes.owns(job) and not paths[job].exists()]
     with progress("capture", sum(units[job].tokens for job in jobs)) as tick:
         for job in jobs:
@@ -89,6 +103,7 @@ def capture(
             hidden=checkpoint.text_config.hidden_size,
             dtype=str(runner().weights.dtype).removeprefix("torch."),
             fingerprint=checkpoint.fingerprint,
+            quantized=checkpoint.quantized,
         )
         header = statistics.Header(inputs=inputs, model=model, dataset=dataset.info, layers=infos)
         save_tensors(target, statistics.KIND, arrays, header.model_dump())

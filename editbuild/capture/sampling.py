@@ -17,6 +17,9 @@ class Sample:
     regions: np.ndarray
     tasks: np.ndarray
 
+    def only(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.sequences[rows], self.positions[rows], self.regions[rows], self.tasks[rows])
+
 
 def _hashes(sequence: Sequence, seed: int) -> np.ndarray:
     """One per position, of the task and all tokens so far. Calls that share a prefix share its hashes."""
@@ -26,7 +29,9 @@ def _hashes(sequence: Sequence, seed: int) -> np.ndarray:
             values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
         return values ^ (values >> np.uint64(31))
 
-    placed = sequence.plain.astype(np.uint64) + (np.arange(1, len(sequence.plain) + 1, dtype=np.uint64) << np.uint64(32))
+    placed = sequence.plain.astype(np.uint64) + (
+        np.arange(1, len(sequence.plain) + 1, dtype=np.uint64) << np.uint64(32)
+    )
     return mix(np.cumsum(mix(placed)) + np.uint64(int(digest(seed, sequence.task)[:16], 16)))
 
 
@@ -37,7 +42,9 @@ def sample_tokens(sequences: list[Sequence], on: Region, on_count: int, off_coun
     strata = {"on": empty, "first": empty, "completion": empty, "prompt": empty}  # rows of hash, sequence, position
     for number, sequence in enumerate(sequences):
         size, regions = len(sequence.plain), sequence.regions
-        rows = np.column_stack([_hashes(sequence, seed), np.full(size, number, np.uint64), np.arange(size, dtype=np.uint64)])
+        rows = np.column_stack(
+            [_hashes(sequence, seed), np.full(size, number, np.uint64), np.arange(size, dtype=np.uint64)]
+        )
         first = np.arange(size) == 0
         members = {
             "on": regions == on,

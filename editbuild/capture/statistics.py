@@ -25,6 +25,7 @@ class ModelInfo(Table):
     hidden: Count
     dtype: str
     fingerprint: str
+    quantized: bool
 
 
 class LayerInfo(Table):

@@ -54,7 +54,9 @@ def _matrix_norm(weight: torch.Tensor) -> float:
 class _Sums:
     """One layer's sums over a unit."""
 
-    def __init__(self, on: np.ndarray, twins: np.ndarray, tasks: np.ndarray, plain: np.ndarray, sampled: np.ndarray) -> None:
+    def __init__(
+        self, on: np.ndarray, twins: np.ndarray, tasks: np.ndarray, plain: np.ndarray, sampled: np.ndarray
+    ) -> None:
         self.on, self.twins, self.tasks, self.plain, self.sampled = on, twins, tasks, plain, sampled
         self.totals: dict[str, torch.Tensor] = {}
 
@@ -67,7 +69,9 @@ class _Sums:
             totals["features"] = torch.zeros(len(self.sampled), hidden, dtype=torch.bfloat16)
         for nodes, sign in ((self.twins, 1), (self.on, -1)):
             entries, rows = view.select(nodes)
-            totals["shift"].index_add_(0, torch.from_numpy(self.tasks[entries]), view.output[rows].cpu().double(), alpha=sign)
+            totals["shift"].index_add_(
+                0, torch.from_numpy(self.tasks[entries]), view.output[rows].cpu().double(), alpha=sign
+            )
         written = view.mlp_output[rows].float()
         totals["mlp_direction"] += (written / rms(written)[:, None]).sum(0).cpu()
         if len(rows := view.select(self.plain)[1]):
@@ -104,6 +108,8 @@ def run_unit(
             result |= {f"{index}.{name}": total.numpy() for name, total in sums.totals.items()}
             if unit.first == 0:
                 mlp = runner.text.layers[index].mlp
-                result[f"{index}.matrix_norms"] = np.array([_matrix_norm(getattr(mlp, f"{part}_proj").weight) for part in PARTS])
+                result[f"{index}.matrix_norms"] = np.array(
+                    [_matrix_norm(getattr(mlp, f"{part}_proj").weight) for part in PARTS]
+                )
         tick(unit.tokens / (layers[-1] + 1))
     return result

@@ -1,9 +1,11 @@
 """Attention over a prefix tree, fed one chunk of nodes at a time. Memory is linear in the tree's size."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from editbuild.models.tree import Tree
@@ -11,6 +13,7 @@ from editbuild.models.tree import Tree
 NAME = "editbuild_tree"
 QUERY_BLOCK = 128
 SCORES_IN_CACHE = 2**21
+RECOMPUTE_FROM = 2048
 
 
 class TreeCache:
@@ -50,7 +53,9 @@ def _gather(store: torch.Tensor, keys: np.ndarray) -> torch.Tensor:
     return store.index_select(1, torch.from_numpy(keys).to(store.device))
 
 
-def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, first: int, hidden: torch.Tensor, softcap: float | None) -> torch.Tensor:
+def _attend(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, first: int, hidden: torch.Tensor, softcap: float | None
+) -> torch.Tensor:
     """Scaled queries [kv heads, group, block, dim] against keys and values [kv heads, keys, dim]."""
     heads, group, block, dim = q.shape
     if softcap is None and not (q.is_cpu and q.dtype == torch.bfloat16):
@@ -71,20 +76,42 @@ def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, first: int, hidde
     return torch.cat(parts).view(heads, group, block, -1)
 
 
+def _attend_block(
+    cache: TreeCache, start: int, window: int | None, softcap: float | None, *parts: torch.Tensor
+) -> torch.Tensor:
+    block, keys, values = parts
+    seen, first, hidden = cache.visible(start, start + block.shape[2], window)
+    return _attend(
+        block, _gather(keys, seen), _gather(values, seen), first, torch.from_numpy(hidden).to(block.device), softcap
+    )
+
+
 def tree_attention(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: None, *, tree_cache: TreeCache, **options: Any
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: None,
+    *,
+    tree_cache: TreeCache,
+    **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    offset, dtype = tree_cache.filled, value.dtype
-    keys, values = tree_cache.append(key[0].to(dtype), value[0])
-    queries = (query[0] * options["scaling"]).to(dtype).unflatten(0, (len(keys), -1))
+    offset, dtype, copies = tree_cache.filled, value.dtype, len(query)
+    # Copies of a stream, as in a survey, attend separately, just as heads do.
+    keys, values = tree_cache.append(
+        *(part.to(dtype).expand(copies, -1, -1, -1).flatten(0, 1) for part in (key, value))
+    )
+    queries = (query * options["scaling"]).to(dtype).flatten(0, 1).unflatten(0, (len(keys), -1))
     blocks = []
     for block in queries.split(QUERY_BLOCK, dim=2):
-        seen, first, hidden = tree_cache.visible(offset, offset + block.shape[2], options.get("sliding_window"))
-        masked = torch.from_numpy(hidden).to(block.device)
-        mixed = _attend(block, _gather(keys, seen), _gather(values, seen), first, masked, options.get("softcap"))
-        blocks.append(mixed.flatten(0, 1).transpose(0, 1))
+        attend = partial(_attend_block, tree_cache, offset, options.get("sliding_window"), options.get("softcap"))
+        if block.requires_grad and len(tree_cache.tree) > RECOMPUTE_FROM:  # or backward would hold every score
+            mixed = checkpoint(attend, block, keys, values, use_reentrant=False)
+        else:
+            mixed = attend(block, keys, values)
+        blocks.append(mixed.flatten(0, 1).unflatten(0, (copies, -1)).transpose(1, 2))
         offset += block.shape[2]
-    return torch.cat(blocks)[None], None
+    return torch.cat(blocks, dim=1), None
 
 
 AttentionInterface.register(NAME, tree_attention)

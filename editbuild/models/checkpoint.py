@@ -41,7 +41,7 @@ class Checkpoint:
         self.folder, self.model, self._tokenizer = folder, model, tokenizer
         raw = model.config.to_dict() if model is not None else read_json(Path(str(folder)) / "config.json")
         self.family = family_of(raw)
-        check_quantization(raw)
+        self.quantized = check_quantization(raw)
         try:
             self.config = model.config if model is not None else transformers.AutoConfig.for_model(**raw)
         except Exception as error:
@@ -122,7 +122,9 @@ class Checkpoint:
         """Transformers' own model, with its parameters on the meta device."""
         from accelerate import init_empty_weights
 
-        config = type(self.config).from_dict({k: v for k, v in self.config.to_dict().items() if k != "quantization_config"})
+        config = type(self.config).from_dict(
+            {k: v for k, v in self.config.to_dict().items() if k != "quantization_config"}
+        )
         with init_empty_weights(include_buffers=False):
             model = getattr(transformers, self.family.model_class)._from_config(config, dtype=dtype)
         return model.eval().requires_grad_(False)

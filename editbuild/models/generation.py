@@ -53,7 +53,11 @@ def generate(
         stops |= {int(ids[0])} if len(ids) == 1 else set()
     stops.discard(None)
     config = GenerationConfig(
-        max_new_tokens=new_tokens, do_sample=False, repetition_penalty=1.0, eos_token_id=sorted(stops), pad_token_id=min(stops)
+        max_new_tokens=new_tokens,
+        do_sample=False,
+        repetition_penalty=1.0,
+        eos_token_id=sorted(stops),
+        pad_token_id=min(stops),
     )
     texts, device = [""] * len(prompts), weights.text.embed_tokens.weight.device
     with progress("writing", len(prompts)) as advance, torch.no_grad(), FastLinear():
@@ -64,7 +68,9 @@ def generate(
             )
             seeds = [int(digest(seed, prompts[i])[:15], 16) for i in batch]
             samplers = [_Sampler(seeds, temperature)] if temperature else []
-            written = model.generate(input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=samplers)
+            written = model.generate(
+                input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=samplers
+            )
             for index, tokens in zip(batch, written[:, ids.shape[1] :].tolist()):
                 end = next((at + 1 for at, token in enumerate(tokens) if token in stops), len(tokens))
                 texts[index] = tokenizer.decode(tokens[:end], clean_up_tokenization_spaces=False)

@@ -20,7 +20,11 @@ class Head:
         matrix = weights.model.lm_head.weight.detach()
         self._rows = max(128, LOGITS_AT_ONCE // len(matrix))
         # A large head stays as stored and is cast a block at a time.
-        self._blocks = [matrix.to(dtype)] if matrix.numel() <= 4 * _WEIGHTS_AT_ONCE else matrix.split(_WEIGHTS_AT_ONCE // matrix.shape[1])
+        self._blocks = (
+            [matrix.to(dtype)]
+            if matrix.numel() <= 4 * _WEIGHTS_AT_ONCE
+            else matrix.split(_WEIGHTS_AT_ONCE // matrix.shape[1])
+        )
 
     def spans(self, positions: int) -> Iterator[slice]:
         return (slice(start, start + self._rows) for start in range(0, positions, self._rows))

@@ -51,6 +51,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 def stamp(folder: Path) -> str:
     """Changes whenever a file of the checkpoint does, without reading it: a write always moves ctime."""
-    files = {file for pattern in ("config.json", "*_config.json", "*token*", "*.jinja", "vocab*", "merges*") for file in folder.glob(pattern)}
+    files = {
+        file
+        for pattern in ("config.json", "*_config.json", "*token*", "*.jinja", "vocab*", "merges*")
+        for file in folder.glob(pattern)
+    }
     stats = [(str(file), file.stat()) for file in sorted(files | set(weight_files(folder))) if file.is_file()]
     return digest([(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats])

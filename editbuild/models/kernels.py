@@ -11,7 +11,7 @@ _WORTH_A_CONVOLUTION = 2**24  # multiply-adds
 
 def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`functional.linear` in the weight's dtype, so that a float32 stream can pass through bfloat16 layers."""
-    input = input.to(weight.dtype)
+    input = input.to(weight.dtype).contiguous()  # a strided input would make torch copy the weight for every row
     if not (weight.is_cpu and weight.dtype == torch.float32 and input.numel() * len(weight) > _WORTH_A_CONVOLUTION):
         return functional.linear(input, weight, bias)
     # The same product as a 1x1 convolution reaches oneDNN, which on AMD processors is twice as fast as MKL.

@@ -9,25 +9,38 @@ from editbuild.errors import InputError, import_extra
 _BLOCK_ELEMENTS = 2**19  # unpacked in pieces that stay in the CPU's cache
 
 
-def check_quantization(config: dict[str, Any]) -> None:
+def check_quantization(config: dict[str, Any]) -> bool:
+    """Whether the model is w4a16. Any other quantization is refused by name."""
     scheme = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
     if not scheme:
         if config.get("quantization"):
             raise InputError("MLX quantization is not supported; use the original checkpoint")
-        return
+        return False
     method = scheme.get("quant_method", "bitsandbytes" if "load_in_4bit" in scheme else "unknown")
     problems = []
     if method == "compressed-tensors":
         problems += [key for key in ("transform_config", "sparsity_config") if scheme.get(key)]
         for group in (scheme.get("config_groups") or {"": {}}).values():
             weights = group.get("weights") or {}
-            found = weights | {"format": group.get("format") or scheme.get("format"), "input_activations": group.get("input_activations")}
-            found = {"symmetric": True, "type": "int", "strategy": "group"} | {k: v for k, v in found.items() if v is not None}
-            wanted = {"format": "pack-quantized", "num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "input_activations": None}
+            found = weights | {
+                "format": group.get("format") or scheme.get("format"),
+                "input_activations": group.get("input_activations"),
+            }
+            found = {"symmetric": True, "type": "int", "strategy": "group"} | {
+                k: v for k, v in found.items() if v is not None
+            }
+            wanted = {
+                "format": "pack-quantized",
+                "num_bits": 4,
+                "type": "int",
+                "symmetric": True,
+                "strategy": "group",
+                "input_activations": None,
+            }
             problems += [f"{key} = {found.get(key)}"[:40] for key, value in wanted.items() if found.get(key) != value]
             problems += ["actorder = group"] if weights.get("actorder") in ("group", "dynamic", True) else []
         if not problems:
-            return
+            return True
     raise InputError(
         f"quantization '{method}'{' with ' + ', '.join(problems) if problems else ''} is not supported; "
         "editbuild reads unquantized weights and compressed-tensors w4a16 (symmetric int4 groups)"

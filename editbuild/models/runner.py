@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,12 +64,17 @@ class Stream:
     tree: Tree
     chunks: list[_Chunk]
 
-    def rows(self, nodes: np.ndarray) -> torch.Tensor:
-        """[nodes, hidden], in the order given."""
+    def rows(self, nodes: np.ndarray, copy: int | slice = 0) -> torch.Tensor:
+        """[nodes, hidden] in the order given, or [copies, nodes, hidden] for a slice of copies."""
         owners = np.searchsorted([chunk.start for chunk in self.chunks], nodes, "right") - 1
-        parts = [self.chunks[i].hidden.get()[0, nodes[owners == i] - self.chunks[i].start] for i in np.unique(owners)]
-        joined = torch.cat([part.to(parts[0].device) for part in parts]) if parts else self.chunks[0].hidden.get()[0, :0]
-        return joined[np.argsort(np.argsort(owners, kind="stable"))]
+        parts = [
+            self.chunks[i].hidden.get()[copy][..., nodes[owners == i] - self.chunks[i].start, :]
+            for i in np.unique(owners).tolist() or [0]
+        ]
+        return torch.cat(parts, dim=-2)[..., np.argsort(np.argsort(owners, kind="stable")), :]
+
+    def fork(self) -> "Stream":
+        return Stream(self.tree, [replace(chunk, shared_kv=dict(chunk.shared_kv)) for chunk in self.chunks])
 
 
 @contextmanager
@@ -124,7 +129,9 @@ class Runner:
                 if isinstance(module, torch.nn.Embedding) and module.weight.dtype != self.weights.dtype:
                     stack.enter_context(overriding(module, "forward", partial(self._embed_mapped, module)))
             for start in range(0, len(tree), size):
-                ids, at = (torch.from_numpy(a[None, start : start + size]).to(device) for a in (tree.tokens, tree.positions))
+                ids, at = (
+                    torch.from_numpy(a[None, start : start + size]).to(device) for a in (tree.tokens, tree.positions)
+                )
                 calls.clear()
                 shelved: dict[int, Shelved] = {}
                 self.text(input_ids=ids, position_ids=at, use_cache=False)
@@ -144,9 +151,15 @@ class Runner:
         finally:
             module.weight.data = table
 
-    def layers(self, stop: int | None = None) -> Iterator[int]:
+    def transform(self, stream: Stream, change: Callable[[torch.Tensor, slice], torch.Tensor]) -> None:
+        """Change the states between two layers. `change` gets [copies, nodes, hidden] and which nodes those are."""
+        for chunk in stream.chunks:
+            hidden = chunk.hidden.get()
+            chunk.hidden = Shelved(self.shelf, change(hidden, slice(chunk.start, chunk.start + hidden.shape[1])))
+
+    def layers(self, stop: int | None = None, start: int = 0) -> Iterator[int]:
         """Each layer's index, while its weights are present."""
-        for index in range(self.depth if stop is None else stop):
+        for index in range(start, self.depth if stop is None else stop):
             with self.weights.layer(index):
                 yield index
 
@@ -198,7 +211,9 @@ class Runner:
         stack.enter_context(overriding(layer.mlp, "forward", lambda _: mlp_output))
 
     def _keep(self, stack: ExitStack, layer: Any, kept: list[Shelved]) -> None:
-        stack.enter_context(layer.self_attn.register_forward_hook(lambda _, __, out: kept.append(Shelved(self.shelf, out[0]))))
+        stack.enter_context(
+            layer.self_attn.register_forward_hook(lambda _, __, out: kept.append(Shelved(self.shelf, out[0])))
+        )
         stack.enter_context(layer.mlp.register_forward_hook(lambda _, __, out: kept.append(Shelved(self.shelf, out))))
 
     @staticmethod
@@ -210,7 +225,9 @@ class Runner:
         stack.enter_context(mlp.gate_proj.register_forward_hook(lambda _, __, out: setattr(view, "gate", out[0])))
         stack.enter_context(mlp.down_proj.register_forward_pre_hook(lambda _, a: setattr(view, "activation", a[0][0])))
 
-    def finish(self, streams: list[tuple[Stream, Mapping[int, Neuron]]], tick: Callable[[float], None] | None = None) -> None:
+    def finish(
+        self, streams: list[tuple[Stream, Mapping[int, Neuron]]], tick: Callable[[float], None] | None = None
+    ) -> None:
         """Run streams through every layer, each with its own replacements."""
         for index in self.layers():
             for stream, neurons in streams:

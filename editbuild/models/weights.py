@@ -47,6 +47,21 @@ def _placeholder(like: torch.Tensor) -> torch.Tensor:
     return torch.full((1,), torch.nan if like.is_floating_point() else 0, dtype=like.dtype).expand(like.shape)
 
 
+@contextmanager
+def borrowed(model: Any) -> Iterator[None]:
+    """Freeze a model and switch off its dropout, then put both back as they were."""
+    training = {module: module.training for module in model.modules()}
+    trainable = {parameter: parameter.requires_grad for parameter in model.parameters()}
+    model.eval().requires_grad_(False)
+    try:
+        yield
+    finally:
+        for module, flag in training.items():
+            module.training = flag
+        for parameter, flag in trainable.items():
+            parameter.requires_grad_(flag)
+
+
 class Weights:
     def __init__(self, checkpoint: Checkpoint, dtype: str = "auto", memory_gb: float | None = None) -> None:
         self.checkpoint, self.streamed = checkpoint, False
@@ -79,7 +94,9 @@ class Weights:
         self._tensors: dict[str, torch.Tensor] = self.text.state_dict(keep_vars=True)
         for name, tensor in self._tensors.items():
             if not (self.streamed and name.startswith("layers.")):
-                place = next(device for key, device in places.items() if f"{name}.".startswith(f"{key}." if key else ""))
+                place = next(
+                    device for key, device in places.items() if f"{name}.".startswith(f"{key}." if key else "")
+                )
                 self._load(name, tensor, place)
         embedding = self.text.embed_tokens.weight
         if self.model.config.tie_word_embeddings:

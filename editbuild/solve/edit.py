@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from editbuild.solve import exact
+
 PARTS = ("gate", "up", "down")
 
 
@@ -35,3 +37,9 @@ class Layer:
     halves: np.ndarray  # [2, hidden] the same for each half of the tasks
     mlp_direction: np.ndarray  # mean of m / rms(m) over ON positions
     mlp_rms: np.ndarray  # [tokens] rms(m) of each sampled token
+
+
+def relative_changes(old: Replacement, new: Replacement, matrix_norms: np.ndarray) -> np.ndarray:
+    """[3] `norm(dW) / norm(W)`."""
+    changes = np.array([exact.norm(getattr(new, part) - getattr(old, part)) for part in PARTS])
+    return changes / np.maximum(matrix_norms, 1e-30)

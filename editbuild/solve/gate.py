@@ -8,7 +8,7 @@ import numpy as np
 from editbuild.solve.ridge import Ridge
 
 FOLDS = 4
-STRENGTHS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0, 64.0)
+STRENGTHS = (1 / 4096, 1 / 1024, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0, 16.0, 64.0)
 CHANCE_AUC = 0.6
 
 
@@ -37,17 +37,21 @@ def choose_strength(ridge: Ridge) -> tuple[float, np.ndarray]:
     predict = cache(lambda step: ridge.out_of_fold(STRENGTHS[step]))
     best = STRENGTHS.index(1.0)
     for direction in (-1, 1):
-        while 0 <= best + direction < len(STRENGTHS) and ridge.loss(predict(best + direction)) < ridge.loss(predict(best)):
+        while 0 <= best + direction < len(STRENGTHS) and ridge.loss(predict(best + direction)) < ridge.loss(
+            predict(best)
+        ):
             best += direction
     return STRENGTHS[best], predict(best)
 
 
-def fit_gate(features: np.ndarray, scale: np.ndarray, on: np.ndarray, tasks: np.ndarray, gram: np.ndarray | None = None) -> Gate:
+def fit_gate(
+    features: np.ndarray, scale: np.ndarray, on: np.ndarray, tasks: np.ndarray, gram: np.ndarray | None = None
+) -> Gate:
     """`features` is int8 [tokens, hidden], to be multiplied by `scale` [hidden]."""
     ridge = Ridge(features, on, folds_by_task(tasks), gram)
     strength, held_out = choose_strength(ridge)
     auc, mean_on = roc_auc(held_out, on), float(held_out[on].sum()) / int(on.sum())
     # Dividing by the mean reading of a gate that knows nothing would blow it up.
     usable = auc >= CHANCE_AUC and mean_on > 0.02
-    gain = 1 / mean_on if usable else 0.0
+    gain = 1 / mean_on if usable else 1.0
     return Gate(ridge.coefficients(strength) / scale * gain, held_out * gain, strength, auc, usable)

@@ -46,8 +46,8 @@ def solve_reference(layers: dict[int, Layer], gates: Gates, dose: float, gamma: 
         delta = layer.shift / layer.scalar - gamma * layer.through * below
         rho = reliability(layer.halves / layer.scalar - gamma * layer.through * halves_below)
         want = dose * rho * delta + layer.through * carry
-        got, eta, gate = np.zeros(size), 0.0, gates.by_layer[index]
-        if gate.usable:
+        got, column, eta, gate = np.zeros(size), np.zeros(size), 0.0, gates.by_layer[index]
+        if gate.usable:  # otherwise the layer writes nothing, and the next one inherits its share
             activation = gates.activation(index)[gates.on]
             if layer.gain is None:
                 write = got = exact.orthogonal(want, layer.old.down)
@@ -56,8 +56,8 @@ def solve_reference(layers: dict[int, Layer], gates: Gates, dose: float, gamma: 
                 write, got = write_through_norm(want, layer.gain, layer.mlp_direction, layer.old.down, eta_max)
                 activation, eta = activation / layer.mlp_rms[gates.on], exact.rms(write)
             column = write * (len(activation) / float(activation.sum()))
-            solution.edit[index] = Replacement(layer.old.neuron, gate.row * gates.target, gate.row, column)
-            solution.wants[index] = want
+        solution.edit[index] = Replacement(layer.old.neuron, gate.row * gates.target, gate.row, column)
+        solution.wants[index] = want
         solution.figures[index] = {"gate_auc": gate.auc, "rho": rho, "eta": eta}
         below, halves_below, carry = layer.shift, layer.halves, layer.scalar * (want - got)
     return solution

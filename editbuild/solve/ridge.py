@@ -8,7 +8,7 @@ from editbuild.solve import exact
 
 
 class _Factored:
-    """A positive definite system of integers, `(matrix + diag(ridge)) x = target`."""
+    """`(matrix + diag(ridge)) x = target`, where the left side is positive definite and holds integers."""
 
     def __init__(self, matrix: np.ndarray, ridge: np.ndarray, target: np.ndarray) -> None:
         self.matrix, self.ridge, self.target = matrix, ridge, target
@@ -33,7 +33,9 @@ class _Factored:
         unit = math.ldexp(1.0, math.frexp(float(np.abs(self.estimate).max()))[1] - exact.COEFFICIENT_BITS)
         guess = np.rint(self.estimate / unit)
         terms = [*exact.partial_products(self.matrix, guess), *(self.ridge * part for part in _halves(guess))]
-        residual = np.array([math.fsum(row) for row in np.column_stack([self.target / unit, *(-t for t in terms)]).tolist()])
+        residual = np.array(
+            [math.fsum(row) for row in np.column_stack([self.target / unit, *(-t for t in terms)]).tolist()]
+        )
         return guess + np.rint(self._solve(residual)) + 0.0, unit
 
 
@@ -68,14 +70,18 @@ class Ridge:
             self.energy = float(matrix.diagonal().sum()) / count
             self._problems[None] = (matrix, target, matrix)
             for fold, (own_matrix, own_target) in parts.items():
-                self._problems[fold] = (matrix - own_matrix, target - own_target, features[folds == fold].astype(np.float64))
+                self._problems[fold] = (
+                    matrix - own_matrix,
+                    target - own_target,
+                    features[folds == fold].astype(np.float64),
+                )
 
     def _moments(self, rows: np.ndarray, on: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`X'WX` and `X'Wy`, rounded to integers."""
+        """`X'WX`, rounded to integers, and `X'Wy`."""
         classes = [(self.features[rows & members], members.argmax()) for members in (on, ~on)]
         matrix = sum(exact.gram(x.T) * self.weights[one] for x, one in classes)
         target = sum(x.sum(axis=0, dtype=np.int64) * (self.weights[one] * self.target[one]) for x, one in classes)
-        return np.rint(matrix), np.rint(target)
+        return np.rint(matrix), np.asarray(target)
 
     def _factor(self, strength: float, fold: int | None) -> _Factored:
         """`strength` is lambda relative to the mean squared length of a token."""

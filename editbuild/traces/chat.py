@@ -103,19 +103,28 @@ class Chat:
     def opens_thought(self, prompt: str) -> bool:
         return bool(self.markers.thought_open) and prompt.rstrip().endswith(str(self.markers.thought_open).rstrip())
 
+    def _answer(self, message: Message) -> str:
+        """The message as the answer to a bare question, from any thought opener on."""
+        opener = (self.markers.thought_open or "").strip()
+        head, whole = self.render([_QUESTION]), self.render([_QUESTION, message], prompt=False)
+        if opener and opener in head and (self.opens_thought(head) or not whole.startswith(head)):
+            head = head[: head.rindex(opener)]
+        if not whole.startswith(head):
+            raise TemplateRefused("the template's answer does not follow its generation prompt; set [markers]")
+        return whole[len(head) :]
+
     def completion(self, prompt: str, message: Message) -> str:
         """What the model would have written after `prompt`.
 
         Rendering the whole conversation does not give this: templates rewrite history as it grows. The message is
-        rendered as the answer to a bare question instead, and joined to the prompt at the thought markers.
+        rendered on its own instead, and joined to the prompt at the thought markers.
         """
         opener, closer = self.markers.thought_open or "", self.markers.thought_close or ""
-        head, whole = self.render([_QUESTION]), self.render([_QUESTION, message], prompt=False)
-        if opener and opener.strip() in head and (self.opens_thought(head) or not whole.startswith(head)):
-            head = head[: head.rindex(opener.strip())]
-        if not whole.startswith(head):
-            raise TemplateRefused("the template's answer does not follow its generation prompt; set [markers]")
-        text = whole[len(head) :]
+        text, thought = self._answer(message), message.reasoning.strip()
+        if thought and closer and closer not in text and not message.tool_calls:
+            # Some templates keep a thought only before a tool call, though the model wrote this one too.
+            calling = self._answer(Message("assistant", reasoning=message.reasoning, tool_calls=(ToolCall("f", {}),)))
+            text = "".join(calling.rpartition(closer)[:2]) + text
         if self.opens_thought(prompt):
             opened = opener if prompt.endswith(opener) else opener.rstrip()
             text = text.removeprefix(opened) if text.startswith(opened) else closer + text
@@ -126,4 +135,4 @@ class Chat:
         """Whether the template shows a completion's `reasoning` or `tool_calls`."""
         sign = "editbuild_sign"
         fields: dict[str, Any] = {part: sign if part == "reasoning" else (ToolCall(sign, {}),)}
-        return sign in self.render([_QUESTION, Message("assistant", "!", **fields)], prompt=False)
+        return sign in self.completion("", Message("assistant", "!", **fields))

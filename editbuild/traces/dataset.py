@@ -61,7 +61,9 @@ class _Selector:
         taught = with_instruction(history, self.recipe.instruction, self.recipe.placement)
         prompt, message = self.chat.render(history, tools), candidate.message
         completion = self.chat.completion(prompt, message) if message else ""
-        return RenderedCall(history, prompt, self.chat.render(taught, tools), completion, message or Message("assistant"))
+        return RenderedCall(
+            history, prompt, self.chat.render(taught, tools), completion, message or Message("assistant")
+        )
 
     def usable(self, episode: Episode) -> Iterator[_Candidate]:
         """The calls that can be rendered within the budget. The others are counted."""
@@ -90,7 +92,9 @@ class _Selector:
             edited = edited or edits_a_file(message, self.recipe.split.edit_pattern)
 
     def _sizes(self, candidate: _Candidate) -> tuple[int, int]:
-        history = with_instruction(candidate.episode.messages[: candidate.index], self.recipe.instruction, self.recipe.placement)
+        history = with_instruction(
+            candidate.episode.messages[: candidate.index], self.recipe.instruction, self.recipe.placement
+        )
         prompt = self.chat.render(history, candidate.episode.tools)
         size = len(self.chat.encode(prompt)[0])
         if candidate.message is None:
@@ -115,7 +119,9 @@ class _Selector:
         if not shuffled:
             self.dropped[f"its task has no {self.on.name.lower()}"] += len(unique)
             return []
-        phases = [[key for key in shuffled if unique[key].after_edit == after] for after in (after_first, not after_first)]
+        phases = [
+            [key for key in shuffled if unique[key].after_edit == after] for after in (after_first, not after_first)
+        ]
         order = [key for pair in zip_longest(*phases) for key in pair if key] + sorted(unique.keys() - set(shuffled))
         chosen = set(order[: self.recipe.split.calls_per_task])
         self.dropped["beyond split.calls_per_task"] += len(unique) - len(chosen)
@@ -174,13 +180,18 @@ def prepare(recipe: Recipe, traces: Traces, tokenizer: Any, context: int, writer
     selector = _Selector(recipe, chat, on, min(context, recipe.capture.max_tokens))
 
     sizes, excluded = recipe.split, set(excluded_ids(recipe))
-    wanted = sum(most if size is None else size for size, most in [(sizes.fit, MOST_FIT), (sizes.tune, MOST_TUNE), (sizes.test, MOST_TEST)])
+    wanted = sum(
+        most if size is None else size
+        for size, most in [(sizes.fit, MOST_FIT), (sizes.tune, MOST_TUNE), (sizes.test, MOST_TEST)]
+    )
     chosen: dict[str, list[_Candidate]] = {}
     after_minus_before = 0
     for task in sorted(traces.tasks, key=lambda task: digest(recipe.seed, task)):
         episodes = traces.tasks[task]
         if task in excluded or len(chosen) >= max(wanted, 5 * MOST_TEST if None in (sizes.tune, sizes.test) else 0):
-            selector.dropped["its task is excluded" if task in excluded else "beyond the split's size"] += count_calls(episodes)
+            selector.dropped["its task is excluded" if task in excluded else "beyond the split's size"] += count_calls(
+                episodes
+            )
         elif calls := selector.choose(task, episodes, after_first=after_minus_before < 0):
             chosen[task] = calls
             after_minus_before += sum(1 if call.after_edit else -1 for call in calls)
@@ -191,7 +202,9 @@ def prepare(recipe: Recipe, traces: Traces, tokenizer: Any, context: int, writer
     if unmatched := excluded - traces.tasks.keys():
         notes.append(f"{len(unmatched)} of {len(excluded)} excluded ids match no task in the traces")
     if traces.ignored_files:
-        notes.append(f"{len(traces.ignored_files)} files are not traces and were not read, such as {traces.ignored_files[0]}")
+        notes.append(
+            f"{len(traces.ignored_files)} files are not traces and were not read, such as {traces.ignored_files[0]}"
+        )
     phases = Counter(call.after_edit for calls in used.values() for call in calls)
     counts |= {"used": phases.total(), "before_first_edit": phases[False], "after_first_edit": phases[True]}
     info = DatasetInfo(
@@ -215,7 +228,11 @@ def obstacle(dataset: Dataset, recipe: Recipe) -> str | None:
         return cause
     if not dataset.sequences:
         return f"no ON tokens: no usable call has a {info.region} ({left_out})"
-    for name, least in (("fit", sizes.fit or 2), ("tune", sizes.tune or int(recipe.write.needs_tuning_tasks)), ("test", sizes.test or 0)):
+    for name, least in (
+        ("fit", sizes.fit or 2),
+        ("tune", sizes.tune or int(recipe.write.needs_tuning_tasks)),
+        ("test", sizes.test or 0),
+    ):
         if (found := len(getattr(info.split, name))) < least:
             return f"too few tasks: split.{name} needs {least} and gets {found} of the {info.counts['tasks']} read" + (
                 f" ({left_out})" if left_out else ""

@@ -55,7 +55,9 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
     for line, value in json_values(path):
         items = value if isinstance(value, list) else [value]
         if items and isinstance(items[0], dict) and "role" in items[0]:
-            key = "input" if any(isinstance(i, dict) and i.get("type") == "function_call" for i in items) else "messages"
+            key = (
+                "input" if any(isinstance(i, dict) and i.get("type") == "function_call" for i in items) else "messages"
+            )
             if isinstance(value, list):
                 yield f"{path}:{line}", {key: value}
             else:
@@ -97,7 +99,11 @@ def _opening(episode: Episode) -> str:
     opening = list(takewhile(lambda message: message.role != "assistant", episode.messages))
     request = " ".join(word for m in opening if m.role == "user" for word in m.content.split())
     request = request or next((m.content for m in episode.messages if m.role == "user"), "")
-    system = "" if len(request) >= SELF_CONTAINED_REQUEST_CHARS else " ".join(m.content for m in opening if m.role == "system")
+    system = (
+        ""
+        if len(request) >= SELF_CONTAINED_REQUEST_CHARS
+        else " ".join(m.content for m in opening if m.role == "system")
+    )
     return "task-" + digest(request, re.sub(r"[\d\s]+", "", system))[:12]
 
 

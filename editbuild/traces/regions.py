@@ -6,7 +6,7 @@ import numpy as np
 
 from editbuild.traces.chat import Chat
 from editbuild.traces.messages import Message, lift_inline_thought
-from editbuild.traces.sequences import PROTOCOL, Region, Sequence
+from editbuild.traces.sequences import PROTOCOL, Region, Sequence, Start
 
 Span = tuple[int, int]
 
@@ -55,14 +55,18 @@ def _completion_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span
     if closer >= 0 and text[cursor:closer].strip() in ("", (markers.thought_open or "").strip()):
         cursor = closer + len(markers.thought_close or "")
     end = len(text.removesuffix(markers.end_turn or ""))
-    calls_first = bool(message.tool_calls and markers.call_open and text[cursor:].lstrip().startswith(markers.call_open))
+    calls_first = bool(
+        message.tool_calls and markers.call_open and text[cursor:].lstrip().startswith(markers.call_open)
+    )
     said = message.content.strip()
     at = (text.rfind if calls_first else text.find)(said, cursor, end) if said else -1
     outside = (cursor, end) if at < 0 else (cursor, at) if calls_first else (at + len(said), end)
     if message.tool_calls or (markers.call_open and markers.call_open in text[slice(*outside)]):
         first = text.find(markers.call_open, *outside) if markers.call_open else -1
         last = text.rfind(markers.call_close, *outside) if markers.call_close else -1
-        spans.append((Region.CALL, (max(first, outside[0]), outside[1] if last < 0 else last + len(markers.call_close or ""))))
+        spans.append(
+            (Region.CALL, (max(first, outside[0]), outside[1] if last < 0 else last + len(markers.call_close or "")))
+        )
     if at >= 0 and message.action:
         spans.append((Region.CALL, (at + len(message.prose), at + len(said))))
     if at >= 0 and message.prose:
@@ -120,4 +124,6 @@ def label_call(chat: Chat, task: str, call: RenderedCall, on: Region) -> Sequenc
             if not any(region != Region.CALL and start <= at < end for region, (start, end) in spans):
                 marks[tokens((at, at + len(marker)))] = number
     teacher = np.concatenate([chat.encode(call.teacher_prompt)[0], ids[prompt_size:]])
-    return Sequence(task, ids, teacher, regions, marks, np.arange(len(ids)) == prompt_size - 1)
+    starts = np.zeros(len(ids), np.uint8)
+    starts[prompt_size - 1] = Start.STEP if call.history and call.history[-1].role == "tool" else Start.TURN
+    return Sequence(task, ids, teacher, regions, marks, starts)

@@ -23,6 +23,11 @@ class Region(IntEnum):
     REPLY = 5
 
 
+class Start(IntEnum):
+    TURN = 1
+    STEP = 2  # after a tool result
+
+
 @dataclass(frozen=True)
 class Sequence:
     """One call, or several that extend one another. Both versions end in the same completion tokens."""
@@ -32,7 +37,7 @@ class Sequence:
     teacher: np.ndarray  # [tokens + offset] with the instruction
     regions: np.ndarray  # [tokens] a Region per position
     marks: np.ndarray  # [tokens] 1 + index in PROTOCOL on the tokens of a completion's markers
-    starts: np.ndarray  # [tokens] true on the last prompt token of each call
+    starts: np.ndarray  # [tokens] a Start on the last prompt token of each call
 
     @property
     def offset(self) -> int:
@@ -76,7 +81,7 @@ class DatasetInfo(Table):
         return Region[self.region.upper()]
 
 
-_FIELDS = {"plain": np.int32, "teacher": np.int32, "regions": np.uint8, "marks": np.uint8, "starts": np.bool_}
+_FIELDS = {"plain": np.int32, "teacher": np.int32, "regions": np.uint8, "marks": np.uint8, "starts": np.uint8}
 
 
 @dataclass(frozen=True)

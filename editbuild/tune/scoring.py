@@ -20,7 +20,9 @@ Tick = Callable[[float], None]
 
 def as_neurons(edit: Edit) -> dict[int, Neuron]:
     return {
-        index: Neuron(new.neuron, *(torch.tensor(vector, dtype=torch.float32) for vector in (new.gate, new.up, new.down)))
+        index: Neuron(
+            new.neuron, *(torch.tensor(vector, dtype=torch.float32) for vector in (new.gate, new.up, new.down))
+        )
         for index, new in edit.items()
     }
 
@@ -33,7 +35,7 @@ class Batch:
         self.plain, self.teacher = grow_tree([s.plain for s in sequences]), grow_tree([s.teacher for s in sequences])
         scored = []
         for sequence in sequences:
-            chosen = (sequence.regions > Region.EARLIER) | sequence.starts
+            chosen = (sequence.regions > Region.EARLIER) | (sequence.starts > 0)
             prompt = np.flatnonzero(sequence.regions == Region.PROMPT)
             chosen[prompt[np.linspace(0, len(prompt) - 1, min(prompt_positions, len(prompt))).astype(int)]] = True
             scored.append(np.flatnonzero(chosen))
@@ -42,14 +44,18 @@ class Batch:
         self.regions = np.concatenate([s.regions[at] for s, at in zip(sequences, scored)])
         self.nodes = np.concatenate([path[at] for path, at in zip(self.plain.paths, scored)])
         # Twins exist from the end of the first prompt on; earlier entries are placeholders.
-        self.twins = np.concatenate([path[np.maximum(at + s.offset, 0)] for path, at, s in zip(self.teacher.paths, scored, sequences)])
+        self.twins = np.concatenate(
+            [path[np.maximum(at + s.offset, 0)] for path, at, s in zip(self.teacher.paths, scored, sequences)]
+        )
 
 
 def batches(sequences: list[Sequence], tokens: int | None = None, prompt_positions: int = 0) -> list[Batch]:
     return [Batch(unit.sequences, prompt_positions) for unit in plan_units(sequences, tokens)]
 
 
-def final_states(runner: Runner, batch: Batch, arms: list[Neurons], teacher: bool = False, tick: Tick | None = None) -> list[torch.Tensor]:
+def final_states(
+    runner: Runner, batch: Batch, arms: list[Neurons], teacher: bool = False, tick: Tick | None = None
+) -> list[torch.Tensor]:
     """The last layer's output at the scored positions, for each arm and then for the teacher if asked."""
     streams = [(runner.open(batch.plain), arm) for arm in arms]
     taught = [(runner.open(batch.teacher), dict[int, Neuron]())] if teacher else []
@@ -74,13 +80,18 @@ class Goal:
     """Where a batch should end up: at the teacher on ON positions, at the plain model elsewhere."""
 
     @torch.no_grad()
-    def __init__(self, runner: Runner, head: Head, batch: Batch, on: Region, tick: Tick | None = None) -> None:
+    def __init__(self, runner: Runner, batch: Batch, on: Region, tick: Tick | None = None) -> None:
         self.batch, self.on = batch, batch.regions == on
         plain, taught = final_states(runner, batch, [{}], teacher=True, tick=tick)
-        self.states = Shelved(runner.shelf, torch.where(torch.from_numpy(self.on).to(plain.device)[:, None], taught, plain))
-        self.gap = np.zeros(len(self.on))
-        """KL(teacher || plain) per position."""
-        self.gap[self.on] = divergences(head, taught[self.on], [plain[self.on]])[0]
+        self.states = Shelved(
+            runner.shelf, torch.where(torch.from_numpy(self.on).to(plain.device)[:, None], taught, plain)
+        )
+        self._plain_on = Shelved(runner.shelf, plain[self.on])
+
+    @torch.no_grad()
+    def gap(self, head: Head) -> float:
+        """KL(teacher || plain), summed over ON positions."""
+        return float(divergences(head, self.states.get()[self.on], [self._plain_on.get()]).sum())
 
 
 def divergences(head: Head, reference: torch.Tensor, others: list[torch.Tensor]) -> np.ndarray:
@@ -98,8 +109,8 @@ class Judge:
 
     def __init__(self, runner: Runner, sequences: list[Sequence], on: Region) -> None:
         self.runner, self.head = runner, Head(runner.weights)
-        self.goals = [Goal(runner, self.head, batch, on) for batch in batches(sequences)]
-        self.gap = max(sum(float(goal.gap.sum()) for goal in self.goals), 1e-12)
+        self.goals = [Goal(runner, batch, on) for batch in batches(sequences)]
+        self.gap = max(sum(goal.gap(self.head) for goal in self.goals), 1e-12)
 
     @torch.no_grad()
     def __call__(self, arms: list[Neurons]) -> list[Score]:

@@ -27,5 +27,7 @@ def _message(raw: dict[str, Any]) -> Message:
 
 
 def read(record: dict[str, Any], name: str) -> list[Episode]:
-    messages = [_message(raw) for raw in get(record, "messages", list, required=True) if get(raw, "role", str) != "exit"]
+    messages = [
+        _message(raw) for raw in get(record, "messages", list, required=True) if get(raw, "role", str) != "exit"
+    ]
     return [Episode(messages, task_id=task_id(record))]

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from editbuild.traces.messages import Episode, Message, embedded_json, get, task_id, text_message, tool_call, tool_schemas
+from editbuild.traces.messages import (
+    Episode,
+    Message,
+    embedded_json,
+    get,
+    task_id,
+    text_message,
+    tool_call,
+    tool_schemas,
+)
 
 PRIORITY = 5
 

@@ -16,7 +16,9 @@ def matches(record: dict[str, Any]) -> bool:
 def _message(raw: dict[str, Any]) -> Message:
     message = openai_chat.message(raw)
     if message.role != "assistant":
-        return replace(message, tool_call_id=message.tool_call_id or "".join(map(str, get(raw, "tool_call_ids", list)[:1])))
+        return replace(
+            message, tool_call_id=message.tool_call_id or "".join(map(str, get(raw, "tool_call_ids", list)[:1]))
+        )
     action = ""
     if not message.tool_calls and get(raw, "action", str):
         action = message.content.strip().removeprefix(get(raw, "thought", str).strip()).strip()

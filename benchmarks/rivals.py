@@ -1,0 +1,80 @@
+"""The alternatives to an edit, tuned on the same tuning tasks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+
+from editbuild.adapters.lora import adapter_config
+from editbuild.models.runner import Runner
+from editbuild.pipeline import Pipeline
+from editbuild.tune.descent import Schedule, descend, training_goals
+from editbuild.tune.scoring import Goal, Judge, divergences
+
+
+class SteeringVector:
+    """The mean difference over ON tokens, added after one layer. It is told exactly which positions are ON."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.shifts = {index: torch.tensor(layer.shift).float() for index, layer in pipeline.statistics.layers.items()}
+        judge, depth = pipeline.judge, len(self.shifts)
+        loss = cache(lambda layer, strength: self._remaining(judge, layer, strength))
+        self.layer, self.strength = min(range(depth // 6, depth, max(1, depth // 7)), key=lambda i: loss(i, 1.0)), 1.0
+        while True:
+            moves = [(self.layer + step, self.strength) for step in (0, -2, -1, 1, 2) if 0 <= self.layer + step < depth]
+            best = min(
+                [*moves, *((self.layer, self.strength + step) for step in (-0.25, 0.25))], key=lambda move: loss(*move)
+            )
+            if best == (self.layer, self.strength):
+                break
+            self.layer, self.strength = best
+
+    def _remaining(self, judge: Judge, layer: int, strength: float) -> float:
+        return sum(
+            divergences(
+                judge.head, goal.states.get()[goal.on], [self.states(judge.runner, goal, layer, strength)[goal.on]]
+            ).sum()
+            for goal in judge.goals
+        )
+
+    @torch.no_grad()
+    def states(self, runner: Runner, goal: Goal, layer: int, strength: float) -> torch.Tensor:
+        on = torch.from_numpy(np.isin(np.arange(len(goal.batch.plain)), goal.batch.nodes[goal.on]))
+        stream = runner.open(goal.batch.plain)
+        for index in runner.layers():
+            runner.step(index, stream)
+            if index == layer:
+                runner.transform(stream, lambda states, nodes: states + on[nodes, None] * strength * self.shifts[layer])
+        return stream.rows(goal.batch.nodes)
+
+    @contextmanager
+    def generating(self, runner: Runner) -> Iterator[None]:
+        def add(_: object, __: object, output: torch.Tensor) -> None:
+            output[:, -1] += self.strength * self.shifts[self.layer]  # the prompt's last token, then each new one
+
+        with runner.text.layers[self.layer].register_forward_hook(add):
+            yield
+
+
+def train_lora(pipeline: Pipeline, rates: list[float], folder: Path) -> dict[float, float]:
+    """An ordinary rank-1 PEFT LoRA on the same matrices, loss, batches and epochs. The best rate's is saved."""
+    judge, model, dataset = pipeline.judge, pipeline.runner.weights.model, pipeline.statistics.dataset
+    goals = training_goals(judge.runner, dataset.part("fit"), dataset.info.on)
+    targets = adapter_config(pipeline.statistics.header.model.text_path, list(pipeline.statistics.layers))[
+        "target_modules"
+    ]
+    scores: dict[float, float] = {}
+    for rate in rates:
+        torch.manual_seed(0)
+        peft = get_peft_model(model, LoraConfig(r=1, lora_alpha=2, target_modules=targets, task_type="CAUSAL_LM"))
+        parameters = [parameter for parameter in peft.parameters() if parameter.requires_grad]
+        scores[rate] = max(descend(judge, goals, parameters, dict, Schedule(rate, pipeline.recipe.write.epochs, 0)))
+        if scores[rate] == max(scores.values()):
+            peft.save_pretrained(folder, save_embedding_layers=False)
+        peft.unload()
+        del model.peft_config
+    return scores

@@ -1,0 +1,3 @@
+from editbuild.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""The adapters in llama.cpp's format."""
+
+from pathlib import Path
+
+from editbuild.adapters import lora
+from editbuild.adapters.manifest import read_manifest
+from editbuild.adapters.verify import verify
+from editbuild.errors import CheckFailed, import_extra
+from editbuild.files import replacing
+from editbuild.models.families import family_of
+from editbuild.solve.edit import PARTS
+from editbuild.tensorfile import TensorFile
+
+
+def export_gguf(build: str | Path, out: str | Path | None = None) -> dict[str, Path]:
+    """Write edit, control and zero as GGUF adapters, by default into the build's `gguf/`."""
+    gguf, build = import_extra("gguf", "gguf"), Path(build)
+    manifest = read_manifest(build)
+    if problems := verify(build).problems:
+        raise CheckFailed(problems[0])
+    architecture, written = family_of({"model_type": manifest.model.model_type}).gguf_architecture, {}
+    for arm in lora.ARMS:
+        source = TensorFile(build / arm / lora.WEIGHTS, None)
+        written[arm] = Path(out or build / "gguf") / f"{manifest.served_name(arm)}.gguf"
+        with replacing(written[arm]) as scratch:
+            writer = gguf.GGUFWriter(scratch, architecture)
+            writer.add_type(gguf.GGUFType.ADAPTER)
+            writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+            writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, lora.ALPHA)
+            for figures in manifest.layers:
+                for part in PARTS:
+                    for factor, key in zip("ab", lora.factor_keys(manifest.model.text_path, figures.layer, part)):
+                        writer.add_tensor(f"blk.{figures.layer}.ffn_{part}.weight.lora_{factor}", source[key])
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+            writer.close()
+    return written

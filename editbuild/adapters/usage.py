@@ -1,0 +1,47 @@
+"""How to load a build, as text to paste."""
+
+import shlex
+from pathlib import Path
+
+from editbuild.adapters import folder, lora
+from editbuild.adapters.manifest import Manifest
+from editbuild.models.families import family_of
+
+
+def _model(build: Path, manifest: Manifest) -> tuple[str, str | None]:
+    source = folder.read_source(build)
+    return (source.model, source.revision) if source else (manifest.model.name, manifest.recipe.revision)
+
+
+def peft_snippet(build: Path, manifest: Manifest) -> str:
+    model, revision = _model(build, manifest)
+    # The exact class: a text-only class loads no weights from a multimodal checkpoint, and does not say so.
+    model_class = family_of({"model_type": manifest.model.model_type}).model_class
+    imports, arguments = [model_class], [repr(model), *([f"revision={revision!r}"] if revision else [])]
+    if manifest.model.quantized:
+        imports.append("CompressedTensorsConfig")
+        arguments.append("quantization_config=CompressedTensorsConfig(dequantize=True)")
+    edit, *others = (f"{str(build / arm)!r}, adapter_name={manifest.served_name(arm)!r}" for arm in lora.ARMS)
+    lines = [
+        "from peft import PeftModel",
+        f"from transformers import {', '.join(imports)}",
+        f"base = {model_class}.from_pretrained({', '.join(arguments)})",
+        f"model = PeftModel.from_pretrained(base, {edit})",
+    ]
+    return "\n".join(lines + [f"model.load_adapter({other})" for other in others])
+
+
+def vllm_command(build: Path, manifest: Manifest) -> str:
+    model, revision = _model(build, manifest)
+    words = [
+        "vllm",
+        "serve",
+        model,
+        *(["--revision", revision] if revision else []),
+        "--enable-lora",
+        "--max-loras",
+        "3",
+    ]
+    if manifest.recipe.chat_template and (build / folder.TEMPLATE).is_file():
+        words += ["--chat-template", str(build / folder.TEMPLATE)]
+    return shlex.join([*words, "--lora-modules", *(f"{manifest.served_name(arm)}={build / arm}" for arm in lora.ARMS)])

@@ -1,0 +1,19 @@
+"""Arguments and printing only."""
+
+import os
+import sys
+
+from editbuild.errors import CheckFailed, InputError
+
+
+def main() -> None:
+    # Read when torch and transformers are imported. Huge pages spare large layers most of their page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    from editbuild.cli.commands import app
+
+    try:
+        app(prog_name="editbuild")
+    except (CheckFailed, InputError, OSError, UnicodeError) as error:
+        print("error:", "".join(c if c.isprintable() else " " for c in str(error)), file=sys.stderr)
+        sys.exit(1 if isinstance(error, CheckFailed) else 2)

@@ -1,0 +1,97 @@
+"""One sweep up the layers: each neuron is fitted on the stream as edited below it, against the error still left."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from editbuild.capture.sampling import Sample, sample_tokens
+from editbuild.capture.statistics import Statistics
+from editbuild.capture.units import Unit, plan_units, rms, sampled_nodes
+from editbuild.models.runner import Runner, Stream, View
+from editbuild.models.tree import grow_tree
+from editbuild.progress import progress
+from editbuild.recipe import Recipe
+from editbuild.solve.edit import Edit, Replacement
+from editbuild.traces.sequences import Sequence
+from editbuild.tune.regression import Evidence, fit_neuron
+
+ON_TOKENS, OFF_TOKENS = 8192, 4096
+OPENING_WEIGHT = 8
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Some tasks with and without the instruction."""
+
+    edited: Stream
+    teacher: Stream
+    nodes: np.ndarray  # of the sampled tokens
+    twins: np.ndarray  # of the sampled ON tokens, in the teacher
+
+
+def _open(runner: Runner, unit: Unit, sample: Sample, on_sample: Sample) -> _Pair:
+    plain, teacher = grow_tree([s.plain for s in unit.sequences]), grow_tree([s.teacher for s in unit.sequences])
+    nodes, twins = sampled_nodes(sample, unit, plain.paths), sampled_nodes(on_sample, unit, teacher.paths, teacher=True)
+    return _Pair(runner.open(plain), runner.open(teacher), nodes, twins)
+
+
+def _importance(sequences: list[Sequence], on_sample: Sample) -> torch.Tensor:
+    """An instruction acts most on the first tokens of a region; later ones mostly follow from those."""
+    depths = [
+        position - np.flatnonzero(sequences[number].regions[:position] != region).max(initial=-1)
+        for number, position, region in zip(on_sample.sequences, on_sample.positions, on_sample.regions)
+    ]
+    weights = 1 + OPENING_WEIGHT / torch.tensor(depths, dtype=torch.float32)
+    return weights / weights.mean()
+
+
+def _rehearse(runner: Runner, index: int, pair: _Pair) -> list[torch.Tensor]:
+    """MLP input, rms of the MLP's output and layer output at the sampled tokens, then the teacher's output."""
+    entries, seen = [], []
+
+    def watch(view: View) -> None:
+        found, rows = view.select(pair.nodes)
+        entries.append(found)
+        seen.append((view.mlp_input[rows].float(), rms(view.mlp_output[rows]), view.output[rows]))
+
+    runner.step(index, pair.edited, watch=watch, rehearse=True)
+    order = np.argsort(np.concatenate(entries))
+    parts = [torch.cat(part)[order] for part in zip(*seen)]
+    return [*parts, pair.teacher.rows(pair.twins).to(parts[0].device)]
+
+
+@torch.no_grad()
+def sweep(
+    runner: Runner, statistics: Statistics, target: float, recipe: Recipe
+) -> tuple[Edit, dict[int, dict[str, float]]]:
+    fit, region, layers = statistics.dataset.part("fit"), statistics.dataset.info.on, statistics.layers
+    sample = sample_tokens(fit, region, ON_TOKENS, OFF_TOKENS, recipe.seed)
+    on_sample = sample.only(sample.regions == region)
+    pairs, importance = (
+        [_open(runner, unit, sample, on_sample) for unit in plan_units(fit)],
+        _importance(fit, on_sample),
+    )
+
+    def gather(index: int) -> Evidence:
+        inputs, mlp_rms, outputs, taught = map(torch.cat, zip(*(_rehearse(runner, index, pair) for pair in pairs)))
+        on = torch.from_numpy(sample.regions == region).to(inputs.device)
+        variance = (taught / rms(taught)[:, None]).var(0)  # or a few huge channels would decide every fit
+        weights = 1 / (variance / variance.mean() + 0.1)
+        return Evidence(inputs, mlp_rms, on, sample.tasks, taught - outputs[on], importance.to(inputs.device), weights)
+
+    edit, figures = {}, {}
+    with progress("closed loop", max(layers) + 1) as tick:
+        for index in runner.layers(max(layers) + 1):
+            for pair in pairs:
+                runner.step(index, pair.teacher)
+            neuron, nonlinearity = None, runner.text.layers[index].mlp.act_fn
+            if index in layers:
+                neuron, figures[index] = fit_neuron(
+                    gather(index), layers[index], nonlinearity, target, recipe.write.eta_max
+                )
+                edit[index] = Replacement(neuron.number, *(vector.cpu().numpy() for vector in neuron[1:]))
+            for pair in pairs:
+                runner.step(index, pair.edited, neuron)
+            tick(1)
+    return edit, figures

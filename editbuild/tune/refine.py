@@ -1,0 +1,105 @@
+"""Refinement: descend the KL to the teacher, moving only the replaced neurons' three vectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from editbuild.capture.statistics import Statistics
+from editbuild.errors import InputError
+from editbuild.models.runner import Neuron, Runner
+from editbuild.models.weights import memory_budget
+from editbuild.recipe import Recipe
+from editbuild.solve.edit import Edit, Replacement
+from editbuild.solve.reference import Solution
+from editbuild.tune.descent import Schedule, descend, training_goals
+from editbuild.tune.scoring import Judge, as_neurons
+
+RATE = 0.1
+WHITENING_FLOOR = 0.1
+_SAVED_BYTES_PER_CHANNEL = 64  # what backward keeps per token, layer and channel of the stream
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """Steps of equal effect for one neuron, so that one learning rate serves every layer and model."""
+
+    start: Neuron
+    old_column: torch.Tensor  # unit length
+    whitening: torch.Tensor  # [hidden, hidden]; rows move in coordinates where the MLP's input is uncorrelated
+    scales: torch.Tensor  # [3]
+    step: torch.Tensor  # [3, hidden], the parameter
+
+    def neuron(self) -> Neuron:
+        step = self.step * self.scales[:, None]
+        gate, up = step[:2] @ self.whitening
+        down = step[2] - self.old_column * (self.old_column @ step[2])
+        return Neuron(self.start.number, self.start.gate + gate, self.start.up + up, self.start.down + down)
+
+
+def _rms(values: torch.Tensor) -> float:
+    return max(float(values.square().mean().sqrt()), 1e-12)
+
+
+def _coordinates(runner: Runner, statistics: Statistics, index: int, start: Neuron, eta: float) -> _Coordinates:
+    features, scale, _ = statistics.sample(index)
+    layer, modules = statistics.layers[index], runner.text.layers[index]
+    device = modules.input_layernorm.weight.device
+    start = Neuron(start.number, *(vector.to(device) for vector in start[1:]))
+    inputs = torch.tensor(features * scale, dtype=torch.float32, device=device)
+    spread = inputs.square().mean(0).sqrt().clamp_min(1e-12)
+    variances, axes = torch.linalg.eigh((inputs / spread).T @ (inputs / spread) / len(inputs))
+    whitening = (axes / (variances.clamp_min(0) + WHITENING_FLOOR).sqrt()) @ axes.T / spread
+    gates, ups = (inputs[statistics.on] @ row for row in (start.gate, start.up))
+    column = eta * float(layer.mlp_rms[statistics.on].mean()) / _rms(modules.mlp.act_fn(gates) * ups)
+    return _Coordinates(
+        start,
+        torch.nn.functional.normalize(torch.tensor(layer.old.down, dtype=torch.float32, device=device), dim=0),
+        whitening / _rms((inputs @ whitening.T).norm(dim=1)),
+        torch.tensor([_rms(gates), _rms(ups), max(column, _rms(start.down))], device=device),
+        torch.zeros(3, len(spread), device=device, requires_grad=True),
+    )
+
+
+def _check_memory(runner: Runner, statistics: Statistics, recipe: Recipe) -> None:
+    runner.weights.require_resident('write.method = "refine"')
+    longest = max(len(sequence.plain) for sequence in statistics.dataset.part("fit"))
+    needed = longest * runner.depth * statistics.header.model.hidden * _SAVED_BYTES_PER_CHANNEL
+    if needed > (free := memory_budget(recipe.capture.memory_gb)):
+        raise InputError(
+            f'write.method = "refine" needs about {needed / 1e9:.1f} GB beside the weights for its longest call '
+            f"({longest:,} tokens) and has {free / 1e9:.1f}; lower capture.max_tokens, or use the default method"
+        )
+
+
+def refine(
+    judge: Judge, statistics: Statistics, start: Solution, recipe: Recipe
+) -> tuple[Edit, dict[int, dict[str, float]]]:
+    runner, dataset = judge.runner, statistics.dataset
+    _check_memory(runner, statistics, recipe)
+    typical = float(np.median([figures["eta"] for figures in start.figures.values()]))
+    moving = {
+        index: _coordinates(runner, statistics, index, neuron, typical)
+        for index, neuron in as_neurons(start.edit).items()
+    }
+    descend(
+        judge,
+        training_goals(runner, dataset.part("fit"), dataset.info.on),
+        [coordinates.step for coordinates in moving.values()],
+        lambda: {index: coordinates.neuron() for index, coordinates in moving.items()},
+        Schedule(RATE, recipe.write.epochs, recipe.seed),
+    )
+    edit, figures = {}, {}
+    for index, coordinates in moving.items():
+        number, *vectors = neuron = coordinates.neuron()
+        edit[index] = Replacement(number, *(vector.detach().cpu().numpy() for vector in vectors))
+        features, scale, _ = statistics.sample(index)
+        gates, ups = (
+            torch.tensor(features * scale, dtype=torch.float32)[statistics.on] @ row.detach().cpu()
+            for row in neuron[1:3]
+        )
+        activation = (runner.text.layers[index].mlp.act_fn(gates) * ups).numpy() / statistics.layers[index].mlp_rms[
+            statistics.on
+        ]
+        figures[index] = start.figures[index] | {"eta": float(np.abs(activation).mean()) * _rms(neuron.down.detach())}
+    return edit, figures

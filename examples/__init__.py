@@ -1,0 +1,1 @@
+"""Synthetic episodes and random-weight checkpoints, for the demos, tests and benchmarks."""
