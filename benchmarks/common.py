@@ -2,7 +2,10 @@
 
 import json
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -50,3 +53,48 @@ def report(name: str, figures: Any) -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     with (WORK / "results.jsonl").open("a") as file:
         print(line, file=file)
+
+
+def timed(*arguments: object, codes: tuple[int, ...] = (0,)) -> dict[str, Any]:
+    """Run Python in a new process. Returns its seconds, its peak resident GB and its output."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        # Started from a small process: a child inherits its parent's peak memory.
+        launcher = (
+            "import resource, subprocess, sys, time; start = time.perf_counter(); "
+            "code = subprocess.call(sys.argv[1:]); "
+            "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); "
+            "sys.exit(code)"
+        )
+        code = subprocess.call(
+            [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)],
+            stdout=output,
+            stderr=errors,
+            cwd=ROOT,
+        )
+        output.seek(0), errors.seek(0)
+        if code not in codes:
+            sys.exit(errors.read())
+        *lines, last = output.read().splitlines()
+    return {
+        "seconds": round(float(last.split()[0]), 2),
+        "peak_gb": round(int(last.split()[1]) * 1024 / 1e9, 2),
+        "output": lines,
+    }
+
+
+def command(*arguments: object, codes: tuple[int, ...] = (0,)) -> dict[str, Any]:
+    return {key: value for key, value in timed("-m", "editbuild", *arguments, codes=codes).items() if key != "output"}
+
+
+def write_recipe(name: str, keys: dict[str, Any]) -> Path:
+    WORK.mkdir(parents=True, exist_ok=True)
+    (WORK / f"{name}.toml").write_text(
+        "".join(f"{key} = {json.dumps(value, default=str)}\n" for key, value in keys.items())
+    )
+    return WORK / f"{name}.toml"
+
+
+def fresh(name: str) -> Path:
+    """An output folder with an empty cache beside it."""
+    shutil.rmtree(WORK / name, ignore_errors=True)
+    return WORK / name / "out"

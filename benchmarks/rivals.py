@@ -76,5 +76,4 @@ def train_lora(pipeline: Pipeline, rates: list[float], folder: Path) -> dict[flo
         if scores[rate] == max(scores.values()):
             peft.save_pretrained(folder, save_embedding_layers=False)
         peft.unload()
-        del model.peft_config
     return scores

@@ -11,14 +11,14 @@ from editbuild import solving
 from editbuild.adapters import folder
 from editbuild.adapters.checksums import read_checksums, write_checksums
 from editbuild.adapters.manifest import NAME as MANIFEST
-from editbuild.adapters.manifest import SOLVER_VERSION, DosePoint, Manifest
+from editbuild.adapters.manifest import SOLVER_VERSION, Manifest
 from editbuild.cache import Cache, Stored
 from editbuild.capture.inputs import capture_inputs, check_pinned
 from editbuild.capture.processes import Processes
 from editbuild.capture.statistics import Statistics
-from editbuild.errors import CheckFailed, InputError
+from editbuild.errors import InputError
 from editbuild.evaluate.report import write_report
-from editbuild.files import digest, json_bytes, read_json, replacing, sha256_file, write_bytes
+from editbuild.files import digest, json_bytes, replacing, sha256_file, write_bytes
 from editbuild.models import hub
 from editbuild.recipe import Recipe
 from editbuild.solve.reference import Solution
@@ -78,6 +78,8 @@ class Pipeline:
             read = traces or read_traces(self.recipe)
             from editbuild.capture.run import capture
 
+            if self.recipe.write.method == "refine" and not fresh:  # say so now, not after the capture
+                self.runner.weights.require_resident('write.method = "refine"')
             capture(self.recipe, inputs, read, self.checkpoint, lambda: self.runner, path)
 
         if processes.rank:
@@ -204,7 +206,7 @@ class Pipeline:
         solution, dose, inputs = self.solve()
         header = self.statistics.header
         curve = solving.read_doses(inputs[folder.DOSES].path) if folder.DOSES in inputs else []
-        with folder.publishing(self.out, self.cache.place("publish")) as new:
+        with folder.publishing(self.out, self.cache.place("publish"), write_report) as new:
             layers = solving.write_adapters(new, self.statistics, solution, recipe.write.control_seed)
             (new / "inputs").mkdir(mode=0o700)
             for name, stored in inputs.items():
@@ -234,7 +236,6 @@ class Pipeline:
             )
             write_bytes(new / MANIFEST, json_bytes(manifest.model_dump()))
             write_checksums(new / folder.SUMS, {name: sha256_file(new / name) for name in folder.SUMMED_FILES})
-        write_report(self.out)
         if pin and pins:
             write_checksums(pins, hashes)
         return manifest

@@ -56,8 +56,8 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 class RecipeFile(Table):
     model: Text = Field(description="A Hugging Face model id, or a checkpoint folder.")
-    revision: Text | None = Field(None, description="The Hub commit, tag or branch to pin.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the split, the sampling and the order of training.")
+    revision: Text | None = Field(default=None, description="The Hub commit, tag or branch to pin.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds the split, the sampling and the order of training.")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _name: str = PrivateAttr("edit")
 

@@ -1,4 +1,4 @@
-"""A commented recipe to start from, and the key reference, both generated from the recipe's own fields."""
+"""A commented recipe to start from, generated from the recipe's own fields."""
 
 import json
 import os
@@ -34,16 +34,6 @@ def keys(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Field
 
 def toml_value(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def key_table(schema: type[BaseModel]) -> str:
-    """The Markdown reference of a recipe's keys."""
-    rows = ["| key | default | meaning |", "|---|---|---|"]
-    for key, field in sorted(keys(schema), key=lambda entry: not entry[1].is_required()):
-        shown = "" if field.is_required() or field.default is None else toml_value(field.default)
-        default = "required" if field.is_required() else "built in" if len(shown) > 60 else shown and f"`{shown}`"
-        rows.append(f"| `{key}` | {default} | {field.description} |")
-    return "\n".join(rows)
 
 
 def init(

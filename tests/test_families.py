@@ -65,7 +65,7 @@ def test_the_built_adapter_writes_the_wanted_shift(checkpoint, plain_thoughts, t
         )[-1]
         for arm in ("edit", "control", "zero")
     }
-    assert helpers.cosine(arrived["edit"], wanted) > 0.95
+    assert helpers.cosine(arrived["edit"], wanted) > 0.9  # E2B and E4B pass the write through one more branch
     assert np.linalg.norm(arrived["edit"]) / np.linalg.norm(wanted) == pytest.approx(1, abs=0.2)
     assert abs(helpers.cosine(arrived["control"], wanted)) < 0.4
     assert not arrived["zero"].any()

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -71,8 +71,8 @@ def _carry_over(old: Path, new: Path) -> None:
 
 
 @contextmanager
-def publishing(out: Path, scratch_parent: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `out` if the block finishes."""
+def publishing(out: Path, scratch_parent: Path, finish: Callable[[Path], None]) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `out` if the block ends well. `finish` sees it complete."""
     from filelock import FileLock
 
     new, old = (scratch_parent / f"{state}-{uuid.uuid4().hex}" for state in ("staging", "replaced"))
@@ -81,9 +81,11 @@ def publishing(out: Path, scratch_parent: Path) -> Iterator[Path]:
         yield new
         with FileLock(scratch_parent / "publish.lock"):
             check_replaceable(out)
+            if out.exists():
+                _carry_over(out, new)
+            finish(new)
             try:
                 if out.exists():
-                    _carry_over(out, new)
                     out.rename(old)
                 new.rename(out)
             finally:

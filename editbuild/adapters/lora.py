@@ -32,7 +32,7 @@ def adapter_config(text_path: str, layers: list[int]) -> dict[str, Any]:
 
 def write_adapter(folder: Path, text_path: str, old: Edit, new: Edit | None, widths: dict[int, int]) -> None:
     """`new = None` writes the all-zero adapter."""
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for layer, before in old.items():
         one_hot = np.zeros(widths[layer], np.float32)
         one_hot[before.neuron] = new is not None

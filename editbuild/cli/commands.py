@@ -117,7 +117,7 @@ def probe(
     if server is None:
         result = editbuild.probe(folder, model, dtype=dtype)
         _print(result, as_json, show.probe)
-        raise typer.Exit(0 if result["verdict"] == "works" else 1)
+        raise typer.Exit(1 if result["verdict"] == "harms the syntax" else 0)
     result = editbuild.probe_server(folder, server, concurrency, timeout, points)
     _print(result, as_json, show.served)
     if not result["live"]:

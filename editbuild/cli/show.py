@@ -91,12 +91,14 @@ def built(build: "Build") -> None:
     manifest = build.manifest
     path = Path(os.path.relpath(build.path)) if build.path.is_relative_to(Path.cwd()) else build.path
     line(
-        f"built {path}: {3 * len(manifest.layers)} matrices, {manifest.recipe.write.method}, dose {manifest.dose:g}, ON in each {manifest.region}"
+        f"built {path}: {3 * len(manifest.layers)} matrices, {manifest.recipe.write.method}, dose "
+        f"{manifest.dose:g}, ON in each {manifest.region}"
     )
     for point in manifest.dose_curve:
         if point.dose == manifest.dose:
             line(
-                f"recovered {point.recovered:.2f} on the tuning tasks; for the test tasks run: editbuild probe {shlex.quote(str(path))}"
+                f"recovered {point.recovered:.2f} on the tuning tasks; for the test tasks run: editbuild "
+                f"probe {shlex.quote(str(path))}"
             )
     if manifest.recipe.checksums and any(
         manifest.hashes.get(name) != pinned for name, pinned in manifest.pinned.items()
@@ -112,7 +114,8 @@ def verification(result: dict[str, Any]) -> None:
         line(f"{'ok' if build['ok'] else 'FAILED'}: {build['build']} ({', '.join(build['checks']) or 'manifest'})")
         for arm, size in build["size"].items():
             line(
-                f"  {arm}: {build['matrices']} matrices, norm(dW)/norm(W) {size['overall']:.4%}, largest {size['largest']:.2%}"
+                f"  {arm}: {build['matrices']} matrices, norm(dW)/norm(W) {size['overall']:.4%}, largest "
+                f"{size['largest']:.2%}"
             )
         _blocks([f"  {problem}" for problem in build["problems"]])
 

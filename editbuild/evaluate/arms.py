@@ -50,7 +50,6 @@ def load_arms(build: Path, manifest: Manifest, model: Any, tokenizer: Any, dtype
     with ExitStack() as stack:
         stack.enter_context(borrowed(weights.model))
         peft = PeftModel.from_pretrained(weights.model, build / "edit", adapter_name="edit")
-        stack.callback(vars(weights.model).pop, "peft_config", None)
         stack.callback(peft.unload)
         peft.load_adapter(build / "control", adapter_name="control")
         yield Arms(weights, peft)

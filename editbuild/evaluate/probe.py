@@ -153,7 +153,7 @@ def probe(build: str | Path, model: Any = None, tokenizer: Any = None, dtype: Pr
     instruction["kl"] = instruction["kl"] or 0.0
     instruction["moves_model"] = instruction["kl"] > max(FLOOR_MARGIN * instruction["floor"], LEAST_KL)
     edit, control, protocol = _arm(table, "edit"), _arm(table, "control"), _protocol(table)
-    outcome, reason = verdict(instruction["moves_model"], _harm(table, protocol), edit, control)
+    outcome, reason = verdict(bool(instruction["moves_model"]), _harm(table, protocol), edit, control)
     layers = [_gate(table, layer) for layer in neurons]
     result = {
         "verdict": outcome,

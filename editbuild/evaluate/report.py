@@ -26,14 +26,20 @@ def _verdicts(evidence: dict[str, Any]) -> list[tuple[str, str, bool | None]]:
         recovered = [
             tables.within(probe[arm]["recovered"], probe[arm]["interval"], ".2f") for arm in ("edit", "control")
         ]
-        sentence = f"The edit recovers {recovered[0]} of the instruction's effect, the control {recovered[1]}: {probe['reason']}."
+        sentence = (
+            f"The edit recovers {recovered[0]} of the instruction's effect, the control {recovered[1]}: "
+            f"{probe['reason']}."
+        )
         verdicts = [(probe["verdict"], sentence, {"works": True, "unproven": None}.get(probe["verdict"], False))]
     if served := evidence.get("served"):
         verdicts.append(
             ("live" if served["live"] else "inactive", "On the server, against the zero adapter.", served["live"])
         )
     if compared := evidence.get("compare"):
-        sentence = f"On tasks: a gain of {tables.within(compared['gain'], compared['interval'], '+.1f')} of {compared['tasks']}."
+        sentence = (
+            f"On tasks: a gain of {tables.within(compared['gain'], compared['interval'], '+.1f')} of "
+            f"{compared['tasks']}."
+        )
         good = None if compared["falsified"] else {"pass": True, "harmful": False}.get(compared["verdict"])
         verdicts.append((compared["verdict"], sentence + " A falsifier is triggered." * compared["falsified"], good))
     return verdicts
@@ -97,7 +103,10 @@ def write_report(build: Path) -> None:
         page = render(
             "report.html",
             title=manifest.name,
-            subtitle=f"“{manifest.recipe.instruction}” {manifest.model.name}, {manifest.recipe.write.method}, dose {manifest.dose:g}",
+            subtitle=(
+                f"“{manifest.recipe.instruction}” {manifest.model.name}, {manifest.recipe.write.method}, dose "
+                f"{manifest.dose:g}"
+            ),
             verdicts=_verdicts(evidence),
             charts=_charts(manifest, evidence.get("probe")),
             sample=evidence.get("probe", {}).get("sample"),

@@ -33,7 +33,7 @@ def decision_points(sequences: list[Sequence], on: Region, longest: int, most: i
             "inside tool call": inside & (sequence.regions == Region.CALL),
         }
         for kind, mask in kinds.items():
-            found.setdefault(kind, []).extend((sequence, at) for at in np.flatnonzero(mask[: longest - 1]))
+            found.setdefault(kind, []).extend((sequence, at) for at in np.flatnonzero(mask[: longest - 1]).tolist())
     points = [
         (kind, tuple(places[i][0].plain[: places[i][1] + 1].tolist()))
         for kind, places in found.items()

@@ -35,8 +35,10 @@ def probe(result: dict[str, Any]) -> list[Block]:
     instruction, gate, arms = result["instruction"], result["gate"], ("edit", "control")
     blocks: list[Block] = [
         f"The instruction {'moves' if instruction['moves_model'] else 'does not move'} the model beyond rounding: KL "
-        f"{within(instruction['kl'], instruction['kl_interval'], '.3g')} per ON token, against a {result['dtype']} floor of "
-        f"{instruction['floor']:.1g}. {result['tasks']} test tasks, {result['on_positions']} ON positions, 95% intervals over tasks.",
+        f"{within(instruction['kl'], instruction['kl_interval'], '.3g')} per ON token, against a "
+        f"{result['dtype']} floor of "
+        f"{instruction['floor']:.1g}. {result['tasks']} test tasks, {result['on_positions']} ON positions, "
+        f"95% intervals over tasks.",
         grid(
             ["arm", "recovered", "cosine with the teacher's shift"],
             [[a, within(result[a]["recovered"], result[a]["interval"]), result[a]["cosine"]] for a in arms],
@@ -73,7 +75,8 @@ def gates(result: dict[str, Any]) -> Grid:
 def served(result: dict[str, Any]) -> list[Block]:
     runs = {"edit": "edit", "control": "control", "noise": "zero again"}
     blocks: list[Block] = [
-        f"Against the zero adapter at {result['points']} held-out decision points. KL is a {result['estimate']} estimate.",
+        f"Against the zero adapter at {result['points']} held-out decision points. KL is a "
+        f"{result['estimate']} estimate.",
         grid(
             ["arm", "active", "mean KL", "max KL", "boundary flips"],
             [
@@ -138,7 +141,8 @@ def comparison(result: dict[str, Any]) -> list[Block]:
     rows += [row(f"control ({c['tasks']} tasks)", c, c["solved"])] if (c := result["control"]) else []
     rule = result["rule"]
     blocks: list[Block] = [
-        f"The edit solved {result['solved']} of {result['tasks']} paired tasks: a gain of {within(result['gain'], result['interval'], '+.1f')}. "
+        f"The edit solved {result['solved']} of {result['tasks']} paired tasks: a gain of "
+        f"{within(result['gain'], result['interval'], '+.1f')}. "
         f"The rule passes at {rule['pass_at']:+g} and calls {rule['harmful_at']:+g} harmful."
         + ("" if result["excludes_zero"] else " The 95% interval includes zero."),
         grid(["against", "solved", "gain (95% interval)", "edit better", "edit worse", "p"], rows),
@@ -150,9 +154,8 @@ def comparison(result: dict[str, Any]) -> list[Block]:
             f"Resolving a gain of this rate takes about {result['tasks_to_resolve']:,} tasks (5% level, 80% power)."
         )
     if predicted := result["predicted"]:
-        blocks.append(
-            "Predicted range {:+g} to {:+g}: {}.".format(*predicted["range"], "met" if predicted["met"] else "missed")
-        )
+        low, high = predicted["range"]
+        blocks.append(f"Predicted range {low:+g} to {high:+g}: {'met' if predicted['met'] else 'missed'}.")
     if result["categories"]:
         blocks.append(
             grid(

@@ -110,7 +110,7 @@ class Checkpoint:
         """A hash of the text model's weights that does not depend on sharding, key style or upcasting."""
         hashed = hashlib.sha256()
         for name in sorted(self._stored):
-            if name == "lm_head.weight" and self.config.tie_word_embeddings or name.endswith("inv_freq"):
+            if (name == "lm_head.weight" and self.config.tie_word_embeddings) or name.endswith("inv_freq"):
                 continue
             hashed.update(name.encode())
             for start in range(0, self.raw(name).numel(), _HASH_BLOCK_ELEMENTS):

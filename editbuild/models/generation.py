@@ -49,8 +49,8 @@ def generate(
     configured: Any = getattr(model.config, "eos_token_id", None)
     stops = {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
     for marker in (chat.markers.end_turn, chat.markers.call_close):
-        ids = chat.encode(marker or "")[0]
-        stops |= {int(ids[0])} if len(ids) == 1 else set()
+        marker_ids = chat.encode(marker or "")[0].tolist()
+        stops.update(marker_ids if len(marker_ids) == 1 else [])
     stops.discard(None)
     config = GenerationConfig(
         max_new_tokens=new_tokens,

@@ -24,7 +24,7 @@ class Shelved:
 
     def __init__(self, shelf: Shelf, tensor: torch.Tensor) -> None:
         self._shelf, self._size, self._offset = shelf, tensor.nbytes, -1
-        self._shape, self._dtype = tensor.shape, tensor.dtype
+        self._shape, self._dtype, self._device = tensor.shape, tensor.dtype, tensor.device
         self._tensor: torch.Tensor | None = None
         if self._size <= shelf.room or tensor.requires_grad:
             self._tensor, shelf.room = tensor, shelf.room - self._size
@@ -42,7 +42,7 @@ class Shelved:
         raw = torch.empty(self._size, dtype=torch.uint8)
         self._shelf.file.seek(self._offset)
         self._shelf.file.readinto(raw.numpy().data)  # type: ignore[attr-defined]
-        return raw.view(self._dtype).view(self._shape)
+        return raw.view(self._dtype).view(self._shape).to(self._device)
 
     def __del__(self) -> None:
         if self._tensor is not None:

@@ -18,16 +18,20 @@ PARTS = ("axis", "survey", "confirm")
 
 class Grid(Table):
     shaped_a: list[Alignment] = Field(
-        [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7], description="Thresholds of shaped suppression."
+        default=[0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7], description="Thresholds of shaped suppression."
     )
-    shaped_p: list[Annotated[float, Field(ge=0)]] = Field([0, 0.5, 1, 2], description="Its powers; 0 is a step.")
-    repulsion_a: list[Alignment] = Field([0.3, 0.4, 0.5, 0.6, 0.7], description="Thresholds of repulsion.")
-    repulsion_b: list[Alignment] = Field([0.2, 0.4], description="Its landings, up to `a`. `a` itself is always tried.")
+    shaped_p: list[Annotated[float, Field(ge=0)]] = Field(
+        default=[0, 0.5, 1, 2], description="Its powers; 0 is a step."
+    )
+    repulsion_a: list[Alignment] = Field(default=[0.3, 0.4, 0.5, 0.6, 0.7], description="Thresholds of repulsion.")
+    repulsion_b: list[Alignment] = Field(
+        default=[0.2, 0.4], description="Its landings, up to `a`. `a` itself is always tried."
+    )
     positions: list[Literal["all", "masked"]] = Field(
-        ["all", "masked"], min_length=1, description="Where operators act."
+        default=["all", "masked"], min_length=1, description="Where operators act."
     )
     relative: bool = Field(
-        False, description="Read `a` and landings so that 0.5 is the top of the ordinary range at each site."
+        default=False, description="Read `a` and landings so that 0.5 is the top of the ordinary range at each site."
     )
 
 
@@ -36,18 +40,24 @@ class SurveyRecipe(RecipeFile):
         description="JSONL of lines whose answer should go: `prompt`, `answer`, optional `group`, `part`."
     )
     other: Text = Field(description="JSONL of lines whose answer should stay.")
-    prefix: str = Field("", description="Text put before every prompt, such as a few examples.")
-    main_group: Text | None = Field(None, description="The group that decides front and proposal. Default: the first.")
-    axis: Text = Field("means", description="`means` (target less other lines), `random`, or a safetensors file.")
+    prefix: str = Field(default="", description="Text put before every prompt, such as a few examples.")
+    main_group: Text | None = Field(
+        default=None, description="The group that decides front and proposal. Default: the first."
+    )
+    axis: Text = Field(
+        default="means", description="`means` (target less other lines), `random`, or a safetensors file."
+    )
     layers: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = Field(
-        None, description="Sites to act at: `k` is the stream after `k` layers. Default: the upper half."
+        default=None, description="Sites to act at: `k` is the stream after `k` layers. Default: the upper half."
     )
     mask: Text = Field(r"\S+\s*$", description="Regex for the masked positions of a prompt. Default: its last word.")
-    deficit_gate: float = Field(0.05, ge=0, le=1, description="The worst deficit that a feasible trial may have.")
-    replicates: Annotated[int, Field(ge=1, le=100)] | Annotated[list[Text], Field(min_length=1, max_length=100)] = (
-        Field(3, description="How many axes to fit on resampled lines, or a list of checkpoints.")
+    deficit_gate: float = Field(
+        default=0.05, ge=0, le=1, description="The worst deficit that a feasible trial may have."
     )
-    grid: Grid = Field(default_factory=lambda: Grid())
+    replicates: Annotated[int, Field(ge=1, le=100)] | Annotated[list[Text], Field(min_length=1, max_length=100)] = (
+        Field(default=3, description="How many axes to fit on resampled lines, or a list of checkpoints.")
+    )
+    grid: Grid = Field(default_factory=Grid)
 
 
 @dataclass(frozen=True)

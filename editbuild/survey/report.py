@@ -32,9 +32,11 @@ def trial_table(result: dict[str, Any]) -> tables.Grid:
 def summary(result: dict[str, Any]) -> list[tables.Block]:
     bands, group, sites = result["bands"], result["main_group"], result["sites"]
     blocks: list[tables.Block] = [
-        f"Plan {result['plan_sha256'][:12]}: {len(result['trials'])} trials, {result['replicates']} replicates, {result['feasible']} feasible at a deficit of {result['deficit_gate']:g}. "
+        f"Plan {result['plan_sha256'][:12]}: {len(result['trials'])} trials, {result['replicates']} "
+        f"replicates, {result['feasible']} feasible at a deficit of {result['deficit_gate']:g}. "
         f"Bands: {tables.number(bands['target_accuracy'])} in accuracy, {tables.number(bands['deficit'])} in deficit.",
-        f"Ordinary lines occupy alignments {fmean(s['ordinary_low'] for s in sites):.2f} to {fmean(s['ordinary_high'] for s in sites):.2f}; "
+        f"Ordinary lines occupy alignments {fmean(s['ordinary_low'] for s in sites):.2f} to "
+        f"{fmean(s['ordinary_high'] for s in sites):.2f}; "
         f"target lines average {fmean(s['target'] for s in sites):.2f} (means over sites).",
         f"Front: {', '.join(result['front'])}.",
     ]
@@ -50,7 +52,8 @@ def summary(result: dict[str, Any]) -> list[tables.Block]:
     ]
     return [
         *blocks,
-        f"Proposal: {result['proposal']}, margin {proposed['margin']:g}. Within one band: {', '.join(result['within_one_band']) or 'none'}.",
+        f"Proposal: {result['proposal']}, margin {proposed['margin']:g}. Within one band: "
+        f"{', '.join(result['within_one_band']) or 'none'}.",
         tables.grid(["lines", "clean accuracy", "target accuracy", "deficit", "worst deficit", "feasible"], rows),
     ]
 
@@ -84,11 +87,9 @@ def _plots(result: dict[str, Any]) -> dict[str, str]:
         name: [(s["site"], s[key]) for s in sites]
         for name, key in (("target", "target"), ("ordinary top", "ordinary_high"), ("bottom", "ordinary_low"))
     }
-    landing |= {
-        "proposal lands": list(zip((s["site"] for s in sites), r["landing"]))
-        for r in rows
-        if r["trial"] == result["proposal"]
-    }
+    for row in rows:
+        if row["trial"] == result["proposal"]:
+            landing["proposal lands"] = list(zip((site["site"] for site in sites), row["landing"]))
     turns = {kind: [(row["turn"], row["deficit"]) for row in own] for kind, own in kinds.items()}
     return plots | {
         "landing": chart("Alignment by layer", "site", landing),
@@ -103,9 +104,12 @@ def write_outputs(out: Path, name: str, result: dict[str, Any]) -> None:
     write_bytes(out / "survey.json", json_bytes(result))
     for plot, svg in plots.items():
         write_bytes(out / "plots" / f"{plot}.svg", svg.encode())
-    confirmed, verdict = result["confirmation"], ("no proposal", "No trial is feasible.", False)
-    if confirmed:
-        sentence = f"On unseen lines: target accuracy {confirmed['target_accuracy']:g}, worst deficit {confirmed['worst_deficit']:g}."
+    verdict: tuple[str, str, bool | None] = ("no proposal", "No trial is feasible.", False)
+    if confirmed := result["confirmation"]:
+        sentence = (
+            f"On unseen lines: target accuracy {confirmed['target_accuracy']:g}, worst deficit "
+            f"{confirmed['worst_deficit']:g}."
+        )
         verdict = (result["proposal"], sentence, None if confirmed["feasible"] else False)
     sections = [("Selection", summary(result)), ("Every trial", [trial_table(result)])]
     page = render(

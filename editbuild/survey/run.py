@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +103,10 @@ def _row(trial: Trial, scores: list[dict[str, Any]], group: str) -> dict[str, An
     }
 
 
+def _save_scores(scorer: Scorer, some: list[Trial], sites: dict[int, Site], path: Path) -> None:
+    write_bytes(path, json_bytes(scorer.score(some, sites)))
+
+
 class _Survey:
     def __init__(self, recipe: SurveyRecipe, out: Path) -> None:
         self.recipe, self.out, self.parts = recipe, out, read_lines(recipe)
@@ -146,9 +150,7 @@ class _Survey:
                     for start in range(0, len(chosen), step := scorer.trials_at_once):
                         some = chosen[start : start + step]
                         key = digest(self.hash, stamp, part, replicate, [trial.name for trial in some])
-                        stored = self.cache.get(
-                            key, "scores.json", lambda path: write_bytes(path, json_bytes(scorer.score(some, sites)))
-                        )  # noqa: B023
+                        stored = self.cache.get(key, "scores.json", partial(_save_scores, scorer, some, sites))
                         for row, score in zip(scores[start:], read_json(stored.path)):
                             row.append(score)
                         tick(len(some))

@@ -7,7 +7,7 @@ from typing import Any
 from editbuild.files import check_json
 from editbuild.recipe import Markers
 
-_TYPE_NAMES = {str: "text", list: "a list", dict: "an object"}
+_TYPE_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 
 
 @dataclass(frozen=True)

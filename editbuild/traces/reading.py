@@ -95,7 +95,7 @@ def read_file(path: Path, markers: Markers) -> Iterator[list[Episode]]:
 
 
 def _opening(episode: Episode) -> str:
-    """Identifies a task by what was asked. A short request may rely on the system message, whose digits (dates) vary."""
+    """A task is what was asked. A short request may rely on the system message, whose digits (dates) vary."""
     opening = list(takewhile(lambda message: message.role != "assistant", episode.messages))
     request = " ".join(word for m in opening if m.role == "user" for word in m.content.split())
     request = request or next((m.content for m in episode.messages if m.role == "user"), "")

@@ -60,7 +60,7 @@ def descend(
     scores, best = [judge([neurons()])[0].net], [parameter.detach().clone() for parameter in parameters]
     with progress("refine", steps) as tick:
         for epoch in range(schedule.epochs):
-            for number in sorted(range(len(goals)), key=lambda n: digest(schedule.seed, epoch, n)):  # noqa: B023
+            for number in sorted(range(len(goals)), key=lambda n: digest(schedule.seed, epoch, n)):
                 optimizer.zero_grad()
                 with torch.enable_grad():
                     _backward(runner, head, goals[number], neurons())

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+# Commands that start real servers for `make test-serving`; see docs/contributing.md.
+LLAMA_SERVER ?= llama-server
+VLLM_SERVE ?= vllm serve
+
+.PHONY: install demo demo-gemma4 test test-serving lint bench bench-quality
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/editbuild build recipes/rhyme.toml
+	$(BIN)/editbuild verify build/rhyme --sha --rebuild
+	$(BIN)/editbuild try build/rhyme "What is a lighthouse for?" --max-tokens 48
+
+demo-gemma4: $(READY)
+	$(BIN)/python -m examples.random_models build/.models/gemma4-random
+	HF_HUB_OFFLINE=1 $(BIN)/editbuild build recipes/gemma4-random.toml
+	$(BIN)/editbuild verify build/gemma4-random --sha --rebuild
+	@echo "This Gemma 4 has RANDOM weights: the build shows the 180 matrices, not an effect."
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-serving: $(READY)
+	LLAMA_SERVER='$(LLAMA_SERVER)' VLLM_SERVE='$(VLLM_SERVE)' $(BIN)/pytest -m serving -s
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps steering-vectors
+	for name in solve capture gate_curve survey commands full_shape; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+bench-quality: $(READY)
+	$(BIN)/python -m benchmarks.quality
