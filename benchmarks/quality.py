@@ -1,7 +1,6 @@
 """Every arm on the same model, data and held-out tasks. `python -m benchmarks.quality [CASE ...]`."""
 
 import sys
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -32,8 +31,9 @@ from examples import trained_gemma
 from examples.episodes import episodes
 
 METHODS = ("reference", "closed-loop", "refine")
-LORA_RATES = [0.01, 0.03]
+LORA_RATES = [0.01, 0.004]
 CHAT_SPLIT = {"fit": 64, "tune": 12, "test": 32}
+LARGER_SPLIT = {"fit": 32, "tune": 6, "test": 16}
 
 
 @torch.no_grad()
@@ -75,12 +75,11 @@ def checker_rates(
 
 
 def run_case(name: str, keys: dict[str, Any], check: Any = None, rates: list[float] = LORA_RATES) -> None:
-    folder, seconds, adapters = common.WORK / "quality", {}, {}
+    folder, adapters = common.WORK / "quality", {}
     for method in METHODS:
-        started = time.perf_counter()
         pipeline = Pipeline(editbuild.Recipe(**keys, write={"method": method}), folder / f"{name}-{method}")
         pipeline.build()
-        seconds[method], adapters[method] = round(time.perf_counter() - started), pipeline.out / "edit"
+        adapters[method] = pipeline.out / "edit"
     adapters |= {"control": folder / f"{name}-closed-loop/control", "lora": folder / f"{name}-lora"}
     steering, tried = SteeringVector(pipeline), train_lora(pipeline, rates, adapters["lora"])
 
@@ -94,7 +93,7 @@ def run_case(name: str, keys: dict[str, Any], check: Any = None, rates: list[flo
         figures.setdefault(arm, {}).update(rated)
     gate = None if check else editbuild.probe(folder / f"{name}-closed-loop")["gate"]
     tuning = {"steering": [steering.layer, steering.strength], "lora": tried}
-    common.report(f"quality {name}", {"arms": figures, "gate": gate, "tuning": tuning, "seconds": seconds})
+    common.report(f"quality {name}", {"arms": figures, "gate": gate, "tuning": tuning})
 
 
 def chat(instruction: str, model: str = common.SMALL) -> None:
@@ -106,7 +105,7 @@ def chat(instruction: str, model: str = common.SMALL) -> None:
     if model == common.SMALL:
         run_case(instruction, keys, CHAT[instruction][1])
     else:
-        run_case(f"{instruction}-360M", keys, CHAT[instruction][1], LORA_RATES[:1])
+        run_case(f"{instruction}-360M", keys | {"split": LARGER_SPLIT}, CHAT[instruction][1], LORA_RATES[:1])
 
 
 def agent() -> None:
@@ -121,7 +120,7 @@ def gemma() -> None:
     run_case(
         "gemma",
         {"model": str(model), "instruction": trained_gemma.INSTRUCTION, "traces": [str(traces)]},
-        rates=[0.003, *LORA_RATES],
+        rates=[0.03, *LORA_RATES],
     )
 
 
