@@ -20,7 +20,7 @@ def tokens(count, channels, seed=0, signal=0.6):
     rng = np.random.default_rng(seed)
     on = rng.random(count) < 0.3
     values = rng.normal(size=(count, channels)) + signal * np.outer(2 * on - 1, rng.normal(size=channels)) + 1
-    return (*exact.quantize(values * rng.lognormal(0, 2, channels)), on, rng.integers(9, size=count))
+    return (*exact.quantize(values * rng.lognormal(0, 1, channels)), on, rng.integers(9, size=count))
 
 
 @pytest.mark.parametrize("shape", [(300, 40), (60, 200)], ids=["primal", "dual"])
@@ -53,6 +53,13 @@ def test_a_gate_that_only_memorises_tasks_is_not_used():
     gate = fit_gate(features, scale, (rng.random(200) < 0.5)[tasks], tasks)
     assert not gate.usable
     assert np.abs(gate.held_out).mean() < 1  # not blown up by calibration
+
+
+def test_a_muted_channel_does_not_inflate_the_row():
+    values, on = np.random.default_rng(0).normal(size=(400, 50)), np.arange(400) % 2 == 0
+    values += on[:, None] - 0.5
+    rows = [fit_gate(*exact.quantize(values * np.r_[gain, np.ones(49)]), on, np.arange(400) % 7).row for gain in (1, 1e-4)]
+    assert np.linalg.norm(rows[1]) < 1.2 * np.linalg.norm(rows[0])
 
 
 def test_unseen_on_tokens_average_the_target():

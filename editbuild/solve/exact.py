@@ -10,6 +10,8 @@ import math
 import numpy as np
 
 COEFFICIENT_BITS = 30
+FAINT_CHANNEL = 0.25
+"""Channels are scaled up no further than this share of the median, or a muted one would get a huge weight."""
 _LIMB = 2.0**10
 _FLOAT32_TERMS = 1024  # 127**2 * 1024 < 2**24
 
@@ -17,7 +19,7 @@ _FLOAT32_TERMS = 1024  # 127**2 * 1024 < 2**24
 def quantize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """int8 features [tokens, channels] and a float32 scale per channel."""
     largest = np.abs(values).max(axis=0)
-    scale = np.where(largest > 0, largest / 127, 1).astype(np.float32)
+    scale = (np.maximum(largest, FAINT_CHANNEL * np.median(largest) + 1e-20) / 127).astype(np.float32)
     return np.rint(values / scale).astype(np.int8), scale
 
 

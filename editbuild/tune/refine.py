@@ -13,6 +13,7 @@ from editbuild.recipe import Recipe
 from editbuild.solve.edit import Edit, Replacement
 from editbuild.solve.reference import Solution
 from editbuild.tune.descent import Schedule, descend, training_goals
+from editbuild.tune.regression import channel_spread
 from editbuild.tune.scoring import Judge, as_neurons
 
 RATE = 0.1
@@ -47,7 +48,7 @@ def _coordinates(runner: Runner, statistics: Statistics, index: int, start: Neur
     device = modules.input_layernorm.weight.device
     start = Neuron(start.number, *(vector.to(device) for vector in start[1:]))
     inputs = torch.tensor(features * scale, dtype=torch.float32, device=device)
-    spread = inputs.square().mean(0).sqrt().clamp_min(1e-12)
+    spread = channel_spread(inputs)
     variances, axes = torch.linalg.eigh((inputs / spread).T @ (inputs / spread) / len(inputs))
     whitening = (axes / (variances.clamp_min(0) + WHITENING_FLOOR).sqrt()) @ axes.T / spread
     gates, ups = (inputs[statistics.on] @ row for row in (start.gate, start.up))

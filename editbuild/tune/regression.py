@@ -8,6 +8,7 @@ import torch
 
 from editbuild.models.runner import Neuron
 from editbuild.solve.edit import Layer
+from editbuild.solve.exact import FAINT_CHANNEL
 from editbuild.solve.gate import CHANCE_AUC, folds_by_task, roc_auc
 from editbuild.solve.layernorm import invert_gain
 from editbuild.solve.reference import reliability
@@ -29,6 +30,11 @@ class Evidence:
     error: torch.Tensor  # [ON tokens, hidden] the teacher's output less this layer's
     importance: torch.Tensor  # [ON tokens], averaging 1
     channel_weights: torch.Tensor  # [hidden] how much an error counts in each channel
+
+
+def channel_spread(inputs: torch.Tensor) -> torch.Tensor:
+    spread = inputs.square().mean(0).sqrt()
+    return spread.clamp_min(FAINT_CHANNEL * spread.median() + 1e-20)
 
 
 def _moments(rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -95,7 +101,7 @@ def fit_neuron(
     target: float,
     eta_max: float,
 ) -> tuple[Neuron, dict[str, float]]:
-    spread = evidence.inputs.square().mean(0).sqrt().clamp_min(1e-12)
+    spread = channel_spread(evidence.inputs)
     inputs, on = evidence.inputs / spread, evidence.on
     gate, auc = _gate(inputs, evidence)
     # A post-MLP norm divides each token's write by rms(m).
