@@ -40,14 +40,14 @@ class Subject:
             raise InputError(f"bad value for layers: {self.sites[-1]}; the model has sites 0 to {depth}")
         self.runner = Runner(Weights(self.checkpoint, "float32"))
 
-    def lines(self, part: str) -> Lines:
-        lines = Lines(self.parts[part], self.recipe, self.checkpoint.tokenizer)
+    def lines(self, chosen: list[Line]) -> Lines:
+        lines = Lines(chosen, self.recipe, self.checkpoint.tokenizer)
         if "masked" in self.recipe.grid.positions and not lines.allowed["masked"].any():
-            raise InputError(f"bad value for mask: it matches no prompt of the {part} lines")
+            raise InputError("bad value for mask: it matches no prompt")
         return lines
 
     def scorer(self, part: str) -> Scorer:
-        return Scorer(self.runner, Head(self.runner.weights), self.lines(part), self.sites, self.recipe.grid.relative)
+        return Scorer(self.runner, Head(self.runner.weights), self.lines(self.parts[part]), self.sites, self.recipe.grid.relative)
 
     def _given_axis(self, site: int, replicate: int) -> torch.Tensor | None:
         recipe, hidden = self.recipe, self.checkpoint.text_config.hidden_size
@@ -60,7 +60,9 @@ class Subject:
 
     @cached_property
     def replicates(self) -> list[dict[int, Site]]:
-        lines = self.lines("axis")
+        # Other lines of unrelated groups would make the axis tell topics apart, not the concept.
+        topics = {line.group for line in self.parts["axis"] if line.is_target}
+        lines = self.lines([line for line in self.parts["axis"] if line.group in topics])
         states, fitted = answering_states(self.runner, lines, self.sites), []
         for replicate in range(self.resamples):
             rows = np.arange(len(lines.lines))
