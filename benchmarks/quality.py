@@ -31,9 +31,9 @@ from examples import trained_gemma
 from examples.episodes import episodes
 
 METHODS = ("reference", "closed-loop", "refine")
-LORA_RATES = [0.01, 0.004]
+LORA_RATES = [0.004, 0.01]
 CHAT_SPLIT = {"fit": 64, "tune": 12, "test": 32}
-LARGER_SPLIT = {"fit": 32, "tune": 6, "test": 16}
+LARGER_SPLIT = {"fit": 24, "tune": 6, "test": 12}
 
 
 @torch.no_grad()
@@ -101,11 +101,11 @@ def chat(instruction: str, model: str = common.SMALL) -> None:
     records = common.read_jsonl(common.data() / "prompts/self_instruct_user_oriented.jsonl")
     prompts = [f"{record['instruction']}\n\n{record['instances'][0]['input']}".strip() for record in records]
     traces = common.write_jsonl("chat.jsonl", sorted(prompts, key=len)[: sum(CHAT_SPLIT.values())])
-    keys = {"model": model, "instruction": CHAT[instruction][0], "traces": [str(traces)], "split": CHAT_SPLIT}
-    if model == common.SMALL:
-        run_case(instruction, keys, CHAT[instruction][1])
-    else:
-        run_case(f"{instruction}-360M", keys | {"split": LARGER_SPLIT}, CHAT[instruction][1], LORA_RATES[:1])
+    keys = {"model": model, "instruction": CHAT[instruction][0], "traces": [str(traces)]}
+    # As ours is, the LoRA's rate is searched once and then held for all instructions.
+    rates = LORA_RATES if (instruction, model) == ("letter", common.SMALL) else LORA_RATES[:1]
+    name, split = (instruction, CHAT_SPLIT) if model == common.SMALL else (f"{instruction}-360M", LARGER_SPLIT)
+    run_case(name, keys | {"split": split}, CHAT[instruction][1], rates)
 
 
 def agent() -> None:

@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from editbuild.adapters.lora import adapter_config
-from editbuild.models.runner import Runner
+from editbuild.models.runner import Runner, Stream
 from editbuild.pipeline import Pipeline
 from editbuild.tune.descent import Schedule, descend, training_goals
 from editbuild.tune.scoring import Goal, Judge, divergences
@@ -21,6 +21,7 @@ class SteeringVector:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.shifts = {index: torch.tensor(layer.shift).float() for index, layer in pipeline.statistics.layers.items()}
+        self._clean: dict[tuple[Runner, Goal], list[Stream]] = {}
         judge, depth = pipeline.judge, len(self.shifts)
         loss = cache(lambda layer, strength: self._remaining(judge, layer, strength))
         self.layer, self.strength = min(range(depth // 6, depth, max(1, depth // 7)), key=lambda i: loss(i, 1.0)), 1.0
@@ -44,11 +45,15 @@ class SteeringVector:
     @torch.no_grad()
     def states(self, runner: Runner, goal: Goal, layer: int, strength: float) -> torch.Tensor:
         on = torch.from_numpy(np.isin(np.arange(len(goal.batch.plain)), goal.batch.nodes[goal.on]))
-        stream = runner.open(goal.batch.plain)
-        for index in runner.layers():
+        if (runner, goal) not in self._clean:  # the unsteered stream after each layer, shared by all settings
+            stream, self._clean[runner, goal] = runner.open(goal.batch.plain), []
+            for index in runner.layers():
+                runner.step(index, stream)
+                self._clean[runner, goal].append(stream.fork())
+        stream = self._clean[runner, goal][layer].fork()
+        runner.transform(stream, lambda states, nodes: states + on[nodes, None] * strength * self.shifts[layer])
+        for index in runner.layers(start=layer + 1):
             runner.step(index, stream)
-            if index == layer:
-                runner.transform(stream, lambda states, nodes: states + on[nodes, None] * strength * self.shifts[layer])
         return stream.rows(goal.batch.nodes)
 
     @contextmanager

@@ -58,7 +58,9 @@ def test_a_gate_that_only_memorises_tasks_is_not_used():
 def test_a_muted_channel_does_not_inflate_the_row():
     values, on = np.random.default_rng(0).normal(size=(400, 50)), np.arange(400) % 2 == 0
     values += on[:, None] - 0.5
-    rows = [fit_gate(*exact.quantize(values * np.r_[gain, np.ones(49)]), on, np.arange(400) % 7).row for gain in (1, 1e-4)]
+    rows = [
+        fit_gate(*exact.quantize(values * np.r_[gain, np.ones(49)]), on, np.arange(400) % 7).row for gain in (1, 1e-4)
+    ]
     assert np.linalg.norm(rows[1]) < 1.2 * np.linalg.norm(rows[0])
 
 

@@ -45,7 +45,8 @@ class SurveyRecipe(RecipeFile):
         default=None, description="The group that decides front and proposal. Default: the first."
     )
     axis: Text = Field(
-        default="means", description="`means` (target less other lines of their groups), `random`, or a safetensors file."
+        default="means",
+        description="`means` (target less other lines of their groups), `random`, or a safetensors file.",
     )
     layers: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = Field(
         default=None, description="Sites to act at: `k` is the stream after `k` layers. Default: the upper half."

@@ -47,7 +47,9 @@ class Subject:
         return lines
 
     def scorer(self, part: str) -> Scorer:
-        return Scorer(self.runner, Head(self.runner.weights), self.lines(self.parts[part]), self.sites, self.recipe.grid.relative)
+        return Scorer(
+            self.runner, Head(self.runner.weights), self.lines(self.parts[part]), self.sites, self.recipe.grid.relative
+        )
 
     def _given_axis(self, site: int, replicate: int) -> torch.Tensor | None:
         recipe, hidden = self.recipe, self.checkpoint.text_config.hidden_size
