@@ -38,7 +38,7 @@ def main() -> None:
             partial(editbuild.compare, edit, [reference]),
         )
     questions = [record["question"] for record in common.read_jsonl(data / "prompts/gsm8k_test.jsonl")]
-    for count in (12, 120):
+    for count in (12, 48):
         traces, out = common.write_jsonl("questions.jsonl", questions[:count]), common.fresh("commands")
         recipe = common.write_recipe(
             "commands", keys | {"instruction": "Explain it like a pirate would.", "traces": [traces]}

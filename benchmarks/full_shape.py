@@ -118,7 +118,7 @@ def all_layers() -> None:
 def long_call() -> None:
     long, short = episodes()[:2]
     long["messages"][1]["content"] += " the" * 31400
-    time_capture("a sliding and a global layer, a call of 32,000 tokens", 2, [long, short])
+    time_capture("a sliding and a global layer, a call of 32,000 tokens", 2, [long, short], placement="last-user")
 
 
 def default_method() -> None:

@@ -29,7 +29,11 @@ def write_statistics(recipe: Recipe, path: Path) -> None:
     arrays["sample.tasks"] = np.arange(TOKENS, dtype=np.int32) // 32
     for index in range(60):
         factors = np.column_stack(
-            [on - 0.5, np.ones(TOKENS), rng.normal(size=(TOKENS, 300)) / np.arange(1, 301) ** 0.6]
+            [
+                0.2 * (on - 0.5) + 0.05 * rng.normal(size=TOKENS),
+                np.ones(TOKENS),
+                rng.normal(size=(TOKENS, 300)) / np.arange(1, 301) ** 0.6,
+            ]
         ).astype(np.float32)
         values = factors @ rng.standard_normal((302, HIDDEN), np.float32) + 3 * rng.standard_normal(
             (TOKENS, HIDDEN), np.float32

@@ -28,17 +28,17 @@ class Cache:
     def get(self, key: str, name: str, make: Callable[[Path], None], fresh: bool = False) -> Stored:
         """The file for `key`, made now unless an intact one is there. A second process waits for the first."""
         path = self.place(key) / name
-        receipt = path.with_name(f"{name}.sha256")
+        receipt = path.with_name(f"{name}.receipt")
         with FileLock(path.with_name("lock")):
-            if (
-                not fresh
-                and path.is_file()
-                and receipt.is_file()
-                and (found := sha256_file(path)).encode() == receipt.read_bytes()
-            ):
-                return Stored(path, found)
-            for leftover in path.parent.glob(".*"):  # of a process that was killed while writing
-                leftover.unlink()
-            make(path)
-            write_bytes(receipt, (found := sha256_file(path)).encode())
+            found, _, state = receipt.read_text(errors="replace").partition(" ") if receipt.is_file() else ("", "", "")
+            if fresh or not path.is_file() or state != _state(path):
+                for leftover in path.parent.glob(".*"):  # of a process that was killed while writing
+                    leftover.unlink()
+                make(path)
+                write_bytes(receipt, f"{(found := sha256_file(path))} {_state(path)}".encode())
             return Stored(path, found)
+
+
+def _state(path: Path) -> str:
+    """Shows a write through a build's hard link to this file. Making such a link moves ctime, but not mtime."""
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}"

@@ -111,6 +111,12 @@ def sha256_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def change_stamp(path: Path) -> list[Any]:
+    """Changes whenever the file does, without reading it: a write always moves ctime."""
+    stat = path.stat()
+    return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
 def digest(*values: Any) -> str:
     """A hash of JSON values that is the same in every process."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -15,13 +15,14 @@ from editbuild.adapters.manifest import SOLVER_VERSION, Manifest
 from editbuild.cache import Cache, Stored
 from editbuild.capture.inputs import capture_inputs, check_pinned
 from editbuild.capture.processes import Processes
-from editbuild.capture.statistics import Statistics
+from editbuild.capture.statistics import KIND, Statistics
 from editbuild.errors import InputError
 from editbuild.evaluate.report import write_report
-from editbuild.files import digest, json_bytes, replacing, sha256_file, write_bytes
+from editbuild.files import change_stamp, digest, json_bytes, replacing, sha256_file, write_bytes
 from editbuild.models import hub
 from editbuild.recipe import Recipe
 from editbuild.solve.reference import Solution
+from editbuild.tensorfile import TensorFile
 
 if TYPE_CHECKING:
     from editbuild.models.checkpoint import Checkpoint
@@ -29,6 +30,11 @@ if TYPE_CHECKING:
     from editbuild.tune.scoring import Judge
 
 CACHE_FOLDER = ".editbuild"
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
 
 
 class Pipeline:
@@ -85,15 +91,14 @@ class Pipeline:
         if processes.rank:
             make(self.cache.place(key) / "unused")
             return None
-        return self.cache.get(key, "statistics.safetensors", make, fresh)
+        return self.cache.get(key, "statistics.safetensors", make, fresh or processes.count > 1)
 
     def write_capture(self) -> Path | None:
         stored = self.capture(fresh=True)
         if not (stored and self.recipe.statistics):
             return stored.path if stored else None
         target = self.recipe.path(self.recipe.statistics)
-        with replacing(target) as scratch:
-            shutil.copyfile(stored.path, scratch)
+        _copy(stored.path, target)
         return target
 
     @cached_property
@@ -106,7 +111,9 @@ class Pipeline:
         if not path.is_file():
             capture_inputs(self.recipe)
             raise InputError(f"statistics: {path} does not exist; `editbuild capture` on this recipe writes it")
-        return Stored(path, sha256_file(path))
+        TensorFile(path, KIND)  # so that a file of another kind is reported under its own name
+        # Builds link to a copy, because the pinned file is the user's to overwrite.
+        return self.cache.get(digest(change_stamp(path.resolve())), "statistics.safetensors", partial(_copy, path))
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -199,8 +206,6 @@ class Pipeline:
         if pin and not recipe.checksums:
             raise InputError("--pin needs the recipe's checksums key, which names the file to write")
         folder.check_replaceable(self.out)
-        if Processes().count > 1:
-            raise InputError("build runs in one process: launch `editbuild capture` on several, then build")
         pins = recipe.path(recipe.checksums).resolve() if recipe.checksums else None
         pinned = read_checksums(pins) if pins and pins.exists() and not pin else {}
         solution, dose, inputs = self.solve()
@@ -210,10 +215,7 @@ class Pipeline:
             layers = solving.write_adapters(new, self.statistics, solution, recipe.write.control_seed)
             (new / "inputs").mkdir(mode=0o700)
             for name, stored in inputs.items():
-                # A pinned file is the user's, and must not share its bytes with a build.
-                (folder.link_or_copy if stored.path.is_relative_to(self.cache.folder) else shutil.copyfile)(
-                    stored.path, new / name
-                )
+                folder.link_or_copy(stored.path, new / name)
             write_bytes(new / folder.SOURCE, json_bytes(self._source(pins).model_dump()))
             write_bytes(new / folder.TEMPLATE, header.dataset.template.encode())
             hashes = {name: sha256_file(new / name) for name in folder.ADAPTER_FILES}

@@ -12,7 +12,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 EDIT_PATTERN = (
     r"^(edit|write|create|insert|apply_patch|str_replace(?!_\w*(editor|tool)))"
     r"|\"command\": \"(create|str_replace|insert)\""
-    r"|\bsed -i|\bgit apply|\bpatch -p|\b(cat|echo|printf)\b[^\n|;&]*(?<![0-9])> ?(?!/dev/)[\w./]"
+    r"|\bsed -i|\bgit apply|\bpatch -p|\b(cat|echo|printf)\b[^\n\\|;&]{0,200}(?<![0-9])> ?(?!/dev/)[\w./]"
 )
 
 
@@ -73,7 +73,7 @@ class Gate(Table):
         default=None, description="Where the edit fires. Default: thoughts if the traces have any."
     )
     tokens: int = Field(
-        default=2048, ge=32, le=16384, description="Tokens sampled to fit each gate, half ON and half OFF."
+        default=2048, ge=32, le=16384, description="Tokens stored for the reference gates, half ON and half OFF."
     )
     target: float | None = Field(
         default=None,
@@ -168,7 +168,7 @@ class Recipe(RecipeFile):
     def shareable(self) -> dict[str, Any]:
         """The resolved recipe with every path cut down to its last part."""
         data = self.model_dump()
-        data.update(model=self.model_label, traces=[PurePath(trace).name for trace in self.traces])
+        data.update(model=self.model_label, traces=[PurePath(trace).name or "." for trace in self.traces])
         for table in (data, data["split"]):
             for key in ("tools", "chat_template", "statistics", "checksums", "exclude"):
                 if isinstance(table.get(key), str):

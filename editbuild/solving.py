@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,16 +33,18 @@ def fit_gates(statistics: Statistics) -> dict[int, Gate]:
     import scipy.linalg  # noqa: F401  its BLAS must be loaded before threads can be limited
     from threadpoolctl import threadpool_limits
 
-    def fit(index: int) -> Gate:
+    def fit(start: float, index: int) -> Gate:
         features, scale, gram = statistics.sample(index)
         try:
-            return fit_gate(features, scale, statistics.on, statistics.tasks, gram)
+            return fit_gate(features, scale, statistics.on, statistics.tasks, gram, start)
         except np.linalg.LinAlgError as error:
             raise InputError(f"{statistics.file.path}: layer {index} holds no valid Gram matrix") from error
 
     indices, threads = [layer.index for layer in statistics.header.layers], min(os.cpu_count() or 1, MOST_THREADS)
     with threadpool_limits(max(1, (os.cpu_count() or 1) // threads)), ThreadPoolExecutor(threads) as pool:
-        return dict(zip(indices, pool.map(fit, indices)))
+        middle = indices.pop(len(indices) // 2)
+        first = fit(1.0, middle)  # its lambda is where the other layers start looking
+        return dict(zip(indices, pool.map(partial(fit, first.strength), indices))) | {middle: first}
 
 
 def save_gates(path: Path, gates: dict[int, Gate]) -> None:

@@ -128,7 +128,8 @@ def test_only_changed_inputs_are_captured_again(gemma, logs, tmp_path, small_uni
     assert captures_again()
     save(random_model(small_config("gemma4"), seed=1), model)
     assert captures_again()
-    (tmp_path / "out/inputs/statistics.safetensors").write_bytes(b"damaged through the build's hard link")
+    for cached in tmp_path.glob(".editbuild/*/statistics.safetensors"):
+        cached.write_bytes(b"damaged")
     assert captures_again()
 
 

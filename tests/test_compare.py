@@ -108,6 +108,11 @@ def test_tables_as_spreadsheets_save_them(text, tmp_path):
     assert read_runs(tmp_path / "r.csv")[0].solved == {"a": True, "b": False}
 
 
+def test_numbers_as_data_frames_save_them(tmp_path):
+    (tmp_path / "r.csv").write_text("task_id,reward\n12.0,1.0E+00\n1.10,0\n")
+    assert read_runs(tmp_path / "r.csv")[0].solved == {"12": True, "1.10": False}
+
+
 def test_a_partial_score_is_refused_with_its_line(tmp_path):
     (tmp_path / "r.csv").write_text("task_id,reward\na,1\nb,0.5\n")
     with pytest.raises(InputError, match=r"r\.csv:3: '0\.5'"):

@@ -127,6 +127,7 @@ def test_request_logs_without_ids_are_grouped_and_each_call_counts_once(tmp_path
     traces = read(tmp_path)
     assert traces.counts() == {"tasks": 2, "calls": 3, "thoughts": 2, "tool_calls": 2}
     assert sorted(traces.ignored_files) == ["notes.txt", "preds.json"]
+    assert read(tmp_path / "*") == traces
     assert read(tmp_path / "[01].json").counts()["tasks"] == 1
 
 

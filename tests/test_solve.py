@@ -36,7 +36,7 @@ def test_ridge_and_its_folds_match_scikit_learn(shape):
     np.testing.assert_allclose(ridge.coefficients(0.25), expected, atol=1e-3 * np.abs(expected).max())
     for fold in range(4):
         predicted = reference(folds != fold).predict(x[folds == fold])
-        np.testing.assert_allclose(ridge.out_of_fold(0.25)[folds == fold], predicted, atol=1e-3)
+        np.testing.assert_allclose(ridge.out_of_fold(ridge.validate(0.25))[folds == fold], predicted, atol=1e-3)
 
 
 @given(st.lists(st.integers(0, 30), min_size=1))
@@ -74,7 +74,7 @@ def test_unseen_on_tokens_average_the_target():
 def test_the_walk_finds_the_best_lambda_of_the_whole_grid(seed):
     features, _, on, tasks = tokens(200, 80 * (seed + 1), seed, signal=0.05 + 0.1 * seed)
     ridge = Ridge(features, on, folds_by_task(tasks))
-    assert choose_strength(ridge)[0] == min(STRENGTHS, key=lambda strength: ridge.loss(ridge.out_of_fold(strength)))
+    assert choose_strength(ridge)[0] == min(STRENGTHS, key=lambda strength: ridge.validate(strength).loss)
 
 
 @given(seeds)

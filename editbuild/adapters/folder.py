@@ -17,6 +17,7 @@ BASE, SUMS, EVIDENCE = "base.safetensors", "SHA256SUMS", "evidence"
 STATISTICS, TUNING, DOSES, SOURCE = (
     f"inputs/{name}" for name in ("statistics.safetensors", "tuning.safetensors", "doses.json", "source.json")
 )
+LINK_FROM_BYTES = 2**27
 TEMPLATE = "inputs/chat_template.jinja"
 ADAPTER_FILES = tuple(f"{arm}/{name}" for arm in lora.ARMS for name in (lora.CONFIG, lora.WEIGHTS))
 SUMMED_FILES = (*ADAPTER_FILES, BASE, manifest.NAME)
@@ -48,12 +49,13 @@ def check_replaceable(out: Path) -> None:
     raise InputError(f"{out} exists and is not an editbuild build, so it is left alone; choose another --out")
 
 
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    Path(target).parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except OSError:
-        shutil.copy2(source, target, follow_symlinks=False)
+def link_or_copy(source: Path, target: Path) -> None:
+    """Only large files are linked, since linked files share any damage."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.lstat().st_size > LINK_FROM_BYTES:
+        with suppress(OSError):
+            return os.link(source, target)
+    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _carry_over(old: Path, new: Path) -> None:

@@ -1,5 +1,6 @@
 """Arguments and printing only."""
 
+import io
 import os
 import sys
 
@@ -10,6 +11,8 @@ def main() -> None:
     # Read when torch and transformers are imported. Huge pages spare large layers most of their page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
     from editbuild.cli.commands import app
 
     try:

@@ -77,6 +77,12 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Build the edit, its control and the all-zero adapter."""
+    from editbuild.capture.processes import Processes
+
+    if Processes().rank:  # under torchrun the other processes only help to capture
+        if not editbuild.Recipe.load(recipe, _overrides(settings, model)).statistics:
+            editbuild.capture_statistics(recipe, out, _overrides(settings, model))
+        return
     built = editbuild.build(recipe, out, _overrides(settings, model), pin=pin)
     _print({"build": str(built.path)} | built.manifest.model_dump(), as_json, lambda _: show.built(built))
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -57,12 +58,18 @@ def _key(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
+def _label(value: object) -> str:
+    """Data frames save the id 12 as 12.0."""
+    return "" if value is None else re.sub(r"^(\d+)\.0$", r"\1", str(value).strip())
+
+
 def _outcome(value: Any, where: str) -> bool | None:
     text = str(value).strip().lower()
     if text in _WORDS:
         return _WORDS[text]  # type: ignore[return-value]
-    if re.fullmatch(r"[01]([.,]0+)?", text):
-        return text[0] == "1"
+    with suppress(ValueError):
+        if (number := float(re.sub(r",(?=0{1,2}$)", ".", text))) in (0, 1):  # a decimal comma, but not 1,000
+            return number == 1
     raise InputError(f"{where}: {str(value)[:40]!r} is not an outcome; use true or false, 1 or 0, or leave it empty")
 
 
@@ -139,9 +146,7 @@ def read_runs(source: str | Path, column: str | None = None) -> list[Run]:
     rows = [
         (where, {_key(k): v for k, v in row.items()}) for where, row in (_json_rows if is_json else _table_rows)(path)
     ]
-    rows = [
-        (where, row) for where, row in rows if not selector or str(row.get(_key(select_key))).strip() == select_value
-    ]
+    rows = [(where, row) for where, row in rows if not selector or _label(row.get(_key(select_key))) == select_value]
     if not rows:
         raise InputError(f"{source}: holds no results")
     present = {key for _, row in rows for key in row}
@@ -151,17 +156,13 @@ def read_runs(source: str | Path, column: str | None = None) -> list[Run]:
     )
     if not outcome_key:
         raise InputError(f"{path}: no outcome column ({column or ', '.join(OUTCOME_KEYS)}); name one with --column")
-    tasks = [str(row[task_key]).strip() if row.get(task_key) is not None else "" for _, row in rows]
+    tasks = [_label(row.get(task_key)) for _, row in rows]
     runs: dict[str, Run] = {}
     repeated = len(set(tasks)) < len(tasks)  # otherwise a seed or run column only describes the tasks
     for task, (where, row) in zip(tasks, rows):
         if not task:
             raise InputError(f"{where}: no task id")
-        trial = (
-            f"#{run_key}={str(row.get(run_key)).strip()}"
-            if run_key and repeated and _key(select_key) != run_key
-            else ""
-        )
+        trial = f"#{run_key}={_label(row.get(run_key))}" if run_key and repeated and _key(select_key) != run_key else ""
         run = runs.setdefault(trial, Run(Path(source).name + trial))
         run.add(task, _outcome(row.get(outcome_key), where), str(row.get(category_key) or "").strip())
     return list(runs.values())

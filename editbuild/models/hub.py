@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from editbuild.errors import InputError, first_line
-from editbuild.files import digest, read_json
+from editbuild.files import change_stamp, digest, read_json
 from editbuild.models.families import family_of
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt"]
@@ -50,11 +50,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def stamp(folder: Path) -> str:
-    """Changes whenever a file of the checkpoint does, without reading it: a write always moves ctime."""
+    """Changes whenever a file of the checkpoint does."""
     files = {
         file
         for pattern in ("config.json", "*_config.json", "*token*", "*.jinja", "vocab*", "merges*")
         for file in folder.glob(pattern)
     }
-    stats = [(str(file), file.stat()) for file in sorted(files | set(weight_files(folder))) if file.is_file()]
-    return digest([(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats])
+    return digest([change_stamp(file) for file in sorted(files | set(weight_files(folder))) if file.is_file()])

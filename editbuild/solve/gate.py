@@ -1,7 +1,6 @@
 """The gate row: a ridge fit whose lambda and gain come from tasks that it did not see."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -32,24 +31,30 @@ def roc_auc(scores: np.ndarray, on: np.ndarray) -> float:
     return below / (2 * len(negatives) * int(on.sum()))
 
 
-def choose_strength(ridge: Ridge) -> tuple[float, np.ndarray]:
-    """Walk downhill on the grid; the cross-validated loss has one valley."""
-    predict = cache(lambda step: ridge.out_of_fold(STRENGTHS[step]))
-    best = STRENGTHS.index(1.0)
+def choose_strength(ridge: Ridge, start: float = 1.0) -> tuple[float, np.ndarray]:
+    """Lambda and its out-of-fold predictions. The loss has one valley, so the search walks downhill on the grid."""
+    step, best = STRENGTHS.index(start), ridge.validate(start)
     for direction in (-1, 1):
-        while 0 <= best + direction < len(STRENGTHS) and ridge.loss(predict(best + direction)) < ridge.loss(
-            predict(best)
-        ):
-            best += direction
-    return STRENGTHS[best], predict(best)
+        while 0 <= step + direction < len(STRENGTHS):
+            if (tried := ridge.validate(STRENGTHS[step + direction])).loss >= best.loss:
+                break
+            step, best = step + direction, tried
+        if STRENGTHS[step] != start:
+            break
+    return STRENGTHS[step], ridge.out_of_fold(best)
 
 
 def fit_gate(
-    features: np.ndarray, scale: np.ndarray, on: np.ndarray, tasks: np.ndarray, gram: np.ndarray | None = None
+    features: np.ndarray,
+    scale: np.ndarray,
+    on: np.ndarray,
+    tasks: np.ndarray,
+    gram: np.ndarray | None = None,
+    start: float = 1.0,
 ) -> Gate:
     """`features` is int8 [tokens, hidden], to be multiplied by `scale` [hidden]."""
     ridge = Ridge(features, on, folds_by_task(tasks), gram)
-    strength, held_out = choose_strength(ridge)
+    strength, held_out = choose_strength(ridge, start)
     auc, mean_on = roc_auc(held_out, on), float(held_out[on].sum()) / int(on.sum())
     # Dividing by the mean reading of a gate that knows nothing would blow it up.
     usable = auc >= CHANCE_AUC and mean_on > 0.02

@@ -1,6 +1,7 @@
 """Weighted ridge regression on integer features, by Cholesky, cross-validated from Gram matrices formed once."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,6 +43,13 @@ class _Factored:
 def _halves(integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     high = np.rint(integers / 2**15) * 2**15
     return high, integers - high
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    """Good to about 1e-12 on any machine, which is enough to rank values of lambda."""
+    fits: dict[int, _Factored]
 
 
 class Ridge:
@@ -89,16 +97,20 @@ class Ridge:
         weights = self.weights[self.folds != fold] if self.dual else np.ones(len(matrix))
         return _Factored(matrix, np.ceil(strength * max(self.energy, 1) / weights), target)
 
-    def out_of_fold(self, strength: float) -> np.ndarray:
-        predictions = np.empty(len(self.folds))
-        for fold, (_, _, held_out) in self._problems.items():
-            if fold is not None:
-                integers, unit = self._factor(strength, fold).integers()
-                predictions[self.folds == fold] = exact.product(held_out, integers) * unit
-        return predictions
+    def validate(self, strength: float) -> Validation:
+        fits = {fold: self._factor(strength, fold) for fold in self._problems if fold is not None}
+        errors = np.empty(len(self.folds))
+        for fold, fit in fits.items():
+            errors[self.folds == fold] = self._problems[fold][2] @ fit.estimate - self.target[self.folds == fold]
+        return Validation(exact.dot(self.weights, errors * errors) / len(errors), fits)
 
-    def loss(self, predictions: np.ndarray) -> float:
-        return exact.dot(self.weights, np.square(predictions - self.target)) / len(predictions)
+    def out_of_fold(self, validation: Validation) -> np.ndarray:
+        """Each token's prediction, exactly."""
+        predictions = np.empty(len(self.folds))
+        for fold, fit in validation.fits.items():
+            integers, unit = fit.integers()
+            predictions[self.folds == fold] = exact.product(self._problems[fold][2], integers) * unit
+        return predictions
 
     def coefficients(self, strength: float) -> np.ndarray:
         """[channels], from every token."""

@@ -14,8 +14,21 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 @dataclass(frozen=True)
 class Sources:
     files: dict[Path, bool]
-    """Each trace file, and whether it was named, not merely found in a folder."""
+    """Each trace file, and whether it was named, not merely found in a folder or by a glob."""
     ignored: list[Path]
+
+
+def _files_under(recipe: Recipe, entry: str) -> list[Path]:
+    """The files of a folder or a glob, hidden ones aside."""
+    path = recipe.path(entry)
+    pattern = path if entry.startswith(("/", "~/")) else Path(glob.escape(str(recipe.path(".")))) / entry
+    matches = [path] if path.exists() else [Path(match) for match in glob.glob(str(pattern), recursive=True)]
+    if not matches:
+        raise InputError(f"traces: nothing found at {path}; point this key at your logs or prompts")
+    below = [
+        match / name for match in matches if match.is_dir() for name in glob.glob("**", root_dir=match, recursive=True)
+    ]
+    return sorted(file for file in {*matches, *below} if file.is_file())
 
 
 def trace_files(recipe: Recipe) -> Sources:
@@ -23,23 +36,17 @@ def trace_files(recipe: Recipe) -> Sources:
     ignored: list[Path] = []
     for entry in recipe.traces:
         path = recipe.path(entry)
-        pattern = path if entry.startswith(("/", "~/")) else Path(glob.escape(str(recipe.path(".")))) / entry
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(pattern), recursive=True)))
-        if not matches:
-            raise InputError(f"traces: nothing found at {path}; point this key at your logs or prompts")
-        for match in matches:
-            if not match.is_dir():
-                files[match.resolve()] = True
-                continue
-            found = [match / name for name in sorted(glob.glob("**", root_dir=match, recursive=True))]
-            found = [file for file in found if file.is_file()]
-            # Beside logs, a text file is a note or a console log, not a list of prompts.
-            wanted = JSON_SUFFIXES if any(content_suffix(file) in JSON_SUFFIXES for file in found) else (".txt",)
-            for file in found:
-                if content_suffix(file) in wanted:
-                    files.setdefault(file.resolve(), False)
-                else:
-                    ignored.append(file)
+        if path.is_file():
+            files[path.resolve()] = True
+            continue
+        found = _files_under(recipe, entry)
+        # Beside logs, a text file is a note or a console log, not a list of prompts.
+        wanted = JSON_SUFFIXES if any(content_suffix(file) in JSON_SUFFIXES for file in found) else (".txt",)
+        for file in found:
+            if content_suffix(file) in wanted:
+                files.setdefault(file.resolve(), False)
+            else:
+                ignored.append(file)
     if not files:
         raise InputError(f"traces: no {', '.join(JSON_SUFFIXES)} or .txt file in {', '.join(recipe.traces)}")
     return Sources(files, ignored)
