@@ -43,8 +43,6 @@ def write_base(model, path):
         writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_tokenizer_model("llama")
     writer.add_token_list([f"<0x{n:02X}>" if n < 256 else f"t{n}" for n in range(config.vocab_size)])
-        [gguf.TokenType.BYTE if n < 256 else gguf.TokenType.NORMAL for n in range(config.vocab_size)]
-    )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GEMMA4 if is_gemma else gguf.MODEL_ARCH.LLAMA, len(layers))
     for name, tensor in text.state_dict().items():
         weight = tensor.numpy()

@@ -5,6 +5,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
@@ -81,7 +82,8 @@ def check_against_peft(case, top_log_probs, tolerance):
         )
 
     errors, effect = [largest_error(arm, arm) for arm in ARMS], largest_error("edit", "zero")
-    print(f"\nlargest log-prob error {max(errors):.1e}; the edit's own effect {effect:.2f}")
+    summary = f"largest log-prob error {max(errors):.1e}; the edit's own effect {effect:.2f}"
+    print(f"\n{summary}", file=sys.__stdout__)
     assert max(errors) < tolerance < effect / 10
 
 
@@ -119,7 +121,6 @@ def test_vllm_matches_peft_and_a_wrong_prefix_is_inactive(case, cli):
             1e-3,
         )
         live = cli("probe", build, "--server", url, "--points", 8)
-        print(live.out)
         assert live.code == 0, live.err
 
     wrong = case.folder / "wrong"
