@@ -102,8 +102,12 @@ def uneven_gain(size: int, median: float, spread: float) -> torch.Tensor:
 
 
 @torch.no_grad()
-def random_model(config: Any, seed: int = 0) -> Any:
-    """Fresh models have unit gains and scalars, which would hide mistakes; these do not."""
+def random_model(config: Any, seed: int = 0, calm: bool = True) -> Any:
+    """Fresh models have unit gains and scalars, which would hide mistakes; these do not.
+
+    `calm` gives the stream a large common mean, as real ones have. Without it, 60 random layers are chaos that no
+    gate can read.
+    """
     family = FAMILIES[config.model_type]
     with torch.random.fork_rng():
         torch.manual_seed(seed)
@@ -111,9 +115,9 @@ def random_model(config: Any, seed: int = 0) -> Any:
         layers = model.get_submodule(family.text_path).layers
         for index, layer in enumerate(layers):
             hidden = len(layer.input_layernorm.weight)
-            # Real streams have a large common mean. Without one, 60 random layers are chaos that no gate can read.
-            layer.mlp.up_proj.weight[hidden:] = layer.mlp.gate_proj.weight[hidden:]
-            layer.mlp.down_proj.weight[:, hidden : 2 * hidden] += 0.004 * torch.randn(hidden, 1)
+            if calm:
+                layer.mlp.up_proj.weight[hidden:] = layer.mlp.gate_proj.weight[hidden:]
+                layer.mlp.down_proj.weight[:, hidden : 2 * hidden] += 0.004 * torch.randn(hidden, 1)
             layer.mlp.up_proj.weight[torch.randint(hidden, ())] *= 0.02  # real layers have nearly dead neurons
             if family.gain_offset is not None:
                 attention = 0.47 if layer.self_attn.sliding_window or len(layers) < 60 else 0.05
@@ -126,7 +130,7 @@ def random_model(config: Any, seed: int = 0) -> Any:
             if family.has_scalars:
                 layer.layer_scalar.fill_(GEMMA4_31B_SCALARS[index if len(layers) == 60 else 23 + index % 20])
                 layer.self_attn.q_norm.weight.fill_(
-                    0.3 * layer.self_attn.head_dim**-0.5
+                    (0.3 if calm else 1) * layer.self_attn.head_dim**-0.5
                 )  # Gemma 4 does not scale its scores
     return model
 

@@ -45,7 +45,7 @@ def _examples(rng: random.Random, rounds: int) -> list[list[int]]:
 
 
 def trained_gemma4(folder: Path, layers: int = 4, hidden: int = 64, steps: int = 300) -> Path:
-    rng, model = random.Random(0), random_model(small_config("gemma4", layers, hidden))
+    rng, model = random.Random(0), random_model(small_config("gemma4", layers, hidden, sliding_window=24), calm=False)
     examples = _examples(rng, rounds=6)
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.ndim == 2], 5e-3)  # gains stay as they are
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps, pct_start=0.1)

@@ -143,7 +143,7 @@ def test_two_builds_at_once_leave_one_whole_build(gemma, logs, tmp_path):
 
 def test_prompts_get_seeded_completions_from_model_and_teacher(gemma, tmp_path):
     (tmp_path / "prompts.txt").write_text("".join(f"Question {n}?\n" for n in range(10)))
-    recipe = write_recipe(tmp_path, gemma, "prompts.txt", capture__completion_tokens=12)
+    recipe = write_recipe(tmp_path, gemma, "prompts.txt", capture__completion_tokens=12, chat_template="builtin:chatml")
     first, second = captured(recipe, tmp_path / "a"), captured(recipe, tmp_path / "b")
     assert first.read_bytes() == second.read_bytes()
     dataset = Statistics(first).dataset

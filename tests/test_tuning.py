@@ -33,7 +33,7 @@ def test_each_method_beats_the_last_on_held_out_tasks(gemma, logs, tmp_path):
         manifest = read_manifest(build)
         old = read_base(build, manifest)[0]
         for layer, new in read_arm(build, manifest, "edit", old).items():
-            assert abs(helpers.cosine(new.down, old[layer].down)) < 1e-4
+            assert abs(new.down @ old[layer].down) <= 1e-4 * np.linalg.norm(new.down) * np.linalg.norm(old[layer].down)
         result = editbuild.probe(build)
         assert result["verdict"] == "works"
         recovered.append(result["edit"]["recovered"])
