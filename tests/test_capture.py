@@ -147,7 +147,8 @@ def test_prompts_get_seeded_completions_from_model_and_teacher(gemma, tmp_path):
     first, second = captured(recipe, tmp_path / "a"), captured(recipe, tmp_path / "b")
     assert first.read_bytes() == second.read_bytes()
     dataset = Statistics(first).dataset
-    assert (dataset.info.region, len(dataset.sequences)) == ("reply", 20)
+    assert dataset.info.region == "reply"
+    assert 10 < len(dataset.sequences) <= 20  # two for each prompt, unless they came out alike
 
 
 def test_one_layer_at_a_time_gives_the_same_default_build(gemma, logs, built, tmp_path):
