@@ -17,7 +17,7 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/editbuild build recipes/rhyme.toml
 	$(BIN)/editbuild verify build/rhyme --sha --rebuild
-	$(BIN)/editbuild try build/rhyme "What is a lighthouse for?" --max-tokens 48
+	$(BIN)/editbuild try build/rhyme "What is a lighthouse for?" --max-tokens 48 --temperature 0.7
 
 demo-gemma4: $(READY)
 	$(BIN)/python -m examples.random_models build/.models/gemma4-random
