@@ -85,7 +85,7 @@ def operations(recipe: Recipe) -> tuple[int, float]:
     checkpoint = Checkpoint(Path(recipe.model))
     dataset = prepare(recipe, read_traces(recipe), checkpoint.tokenizer, 2**15)
     fit = dataset.part("fit")
-    taught = [s.teacher[: np.flatnonzero(s.regions == dataset.info.on)[-1] + s.offset + 1] for s in fit]
+    taught = [s.teacher_through(dataset.info.on) for s in fit]
     tree, total = grow_tree([s.plain for s in fit] + taught), 0.0
     for layer in checkpoint.skeleton().model.language_model.layers:
         seen = np.minimum(tree.positions + 1, layer.self_attn.sliding_window or 2**31).sum()

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from editbuild.tune.scoring import Judge
 
 CACHE_FOLDER = ".editbuild"
+TUNER_VERSION = 2  # only keys the cache: builds store what tuning found
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -144,12 +145,14 @@ class Pipeline:
     @cached_property
     def closed_loop(self) -> Stored:
         def make(path: Path) -> None:
-            from editbuild.tune.closed_loop import sweep
+            from editbuild.tune.closed_loop import closed_loop
 
             target = solving.gate_target(self.statistics, self.recipe)
-            solving.save_tuning(path, *sweep(self._tuning_runner(), self.statistics, target, self.recipe))
+            solving.save_tuning(path, *closed_loop(self._tuning_runner(), self.statistics, target, self.recipe))
 
-        return self._stage("closed-loop.safetensors", make, self.recipe.gate.target, self.recipe.write.eta_max)
+        return self._stage(
+            "closed-loop.safetensors", make, TUNER_VERSION, self.recipe.gate.target, self.recipe.write.eta_max
+        )
 
     @cached_property
     def refined(self) -> Stored:

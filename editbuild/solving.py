@@ -17,7 +17,7 @@ from editbuild.recipe import Recipe
 from editbuild.settings import validated
 from editbuild.solve import exact
 from editbuild.solve.control import matched_control, real_write
-from editbuild.solve.edit import PARTS, Edit, Replacement, relative_changes
+from editbuild.solve.edit import PARTS, Edit, Figures, Replacement, relative_changes
 from editbuild.solve.gate import CHANCE_AUC, Gate, fit_gate
 from editbuild.solve.reference import GATE_TARGETS, Gates, Solution, solve_reference
 from editbuild.tensorfile import TensorFile, save_tensors
@@ -62,7 +62,7 @@ def reference(statistics: Statistics, recipe: Recipe, gates: dict[int, Gate], do
     return solve_reference(statistics.layers, described, dose, recipe.write.gamma, recipe.write.eta_max)
 
 
-def save_tuning(path: Path, edit: Edit, figures: dict[int, dict[str, float]]) -> None:
+def save_tuning(path: Path, edit: Edit, figures: Figures) -> None:
     arrays = {str(index): np.stack([new.gate, new.up, new.down]).astype(np.float32) for index, new in edit.items()}
     save_tensors(path, "tuning", arrays, {str(index): figures[index] for index in edit})
 

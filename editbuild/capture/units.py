@@ -89,9 +89,7 @@ def run_unit(
 ) -> dict[str, np.ndarray]:
     sequences, count = unit.sequences, len(unit.sequences)
     targets = [np.flatnonzero(s.regions == on) for s in sequences]
-    # The teacher is needed only up to its last ON position.
-    teachers = [s.teacher[: at[-1] + s.offset + 1 if len(at) else 1] for s, at in zip(sequences, targets)]
-    tree = grow_tree([s.plain for s in sequences] + teachers)
+    tree = grow_tree([s.plain for s in sequences] + [s.teacher_through(on) for s in sequences])
     numbers = {task: number for number, task in enumerate(dict.fromkeys(s.task for s in sequences))}
     tasks = np.concatenate([np.full(len(at), numbers[s.task]) for s, at in zip(sequences, targets)])
     on_nodes = np.concatenate([path[at] for path, at in zip(tree.paths, targets)])

@@ -21,6 +21,8 @@ class Replacement:
 
 Edit = dict[int, Replacement]
 """By layer."""
+Figures = dict[int, dict[str, float]]
+"""By layer: the gate's AUC, rho and eta."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from editbuild.solve import exact
-from editbuild.solve.edit import Edit, Layer, Replacement
+from editbuild.solve.edit import Edit, Figures, Layer, Replacement
 from editbuild.solve.gate import Gate
 from editbuild.solve.layernorm import write_through_norm
 
@@ -29,7 +29,7 @@ class Gates:
 class Solution:
     edit: Edit
     wants: dict[int, np.ndarray]
-    figures: dict[int, dict[str, float]]
+    figures: Figures
 
 
 def reliability(halves: np.ndarray) -> float:

@@ -43,6 +43,11 @@ class Sequence:
     def offset(self) -> int:
         return len(self.teacher) - len(self.plain)
 
+    def teacher_through(self, region: Region) -> np.ndarray:
+        """The teacher's tokens up to its last position in `region`."""
+        at = np.flatnonzero(self.regions == region)
+        return self.teacher[: at[-1] + self.offset + 1 if len(at) else 1]
+
     def extended_by(self, later: "Sequence") -> "Sequence | None":
         """`later` with this sequence's labels, if one pass over it covers both."""
         size = len(self.plain)

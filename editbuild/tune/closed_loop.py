@@ -12,9 +12,11 @@ from editbuild.models.runner import Runner, Stream, View
 from editbuild.models.tree import grow_tree
 from editbuild.progress import progress
 from editbuild.recipe import Recipe
-from editbuild.solve.edit import Edit, Replacement
-from editbuild.traces.sequences import Sequence
+from editbuild.solve.edit import Edit, Figures
+from editbuild.traces.sequences import Region, Sequence
+from editbuild.tune.layer_doses import layer_doses, scaled
 from editbuild.tune.regression import Evidence, fit_neuron
+from editbuild.tune.scoring import Neurons, as_edit
 
 ON_TOKENS, OFF_TOKENS = 8192, 4096
 OPENING_WEIGHT = 8
@@ -30,10 +32,11 @@ class _Pair:
     twins: np.ndarray  # of the sampled ON tokens, in the teacher
 
 
-def _open(runner: Runner, unit: Unit, sample: Sample, on_sample: Sample) -> _Pair:
-    plain, teacher = grow_tree([s.plain for s in unit.sequences]), grow_tree([s.teacher for s in unit.sequences])
-    nodes, twins = sampled_nodes(sample, unit, plain.paths), sampled_nodes(on_sample, unit, teacher.paths, teacher=True)
-    return _Pair(runner.open(plain), runner.open(teacher), nodes, twins)
+def _open(runner: Runner, unit: Unit, sample: Sample, on: Region) -> _Pair:
+    plain = grow_tree([s.plain for s in unit.sequences])
+    teacher = grow_tree([s.teacher_through(on) for s in unit.sequences])
+    twins = sampled_nodes(sample.only(sample.regions == on), unit, teacher.paths, teacher=True)
+    return _Pair(runner.open(plain), runner.open(teacher), sampled_nodes(sample, unit, plain.paths), twins)
 
 
 def _importance(sequences: list[Sequence], on_sample: Sample) -> torch.Tensor:
@@ -62,16 +65,11 @@ def _rehearse(runner: Runner, index: int, pair: _Pair) -> list[torch.Tensor]:
 
 
 @torch.no_grad()
-def sweep(
-    runner: Runner, statistics: Statistics, target: float, recipe: Recipe
-) -> tuple[Edit, dict[int, dict[str, float]]]:
+def _sweep(runner: Runner, statistics: Statistics, target: float, recipe: Recipe) -> tuple[Neurons, Figures]:
     fit, region, layers = statistics.dataset.part("fit"), statistics.dataset.info.on, statistics.layers
     sample = sample_tokens(fit, region, ON_TOKENS, OFF_TOKENS, recipe.seed)
-    on_sample = sample.only(sample.regions == region)
-    pairs, importance = (
-        [_open(runner, unit, sample, on_sample) for unit in plan_units(fit)],
-        _importance(fit, on_sample),
-    )
+    pairs = [_open(runner, unit, sample, region) for unit in plan_units(fit)]
+    importance = _importance(fit, sample.only(sample.regions == region))
 
     def gather(index: int) -> Evidence:
         inputs, mlp_rms, outputs, taught = map(torch.cat, zip(*(_rehearse(runner, index, pair) for pair in pairs)))
@@ -80,18 +78,27 @@ def sweep(
         weights = 1 / (variance / variance.mean() + 0.1)
         return Evidence(inputs, mlp_rms, on, sample.tasks, taught - outputs[on], importance.to(inputs.device), weights)
 
-    edit, figures = {}, {}
+    neurons, figures = {}, {}
     with progress("closed loop", max(layers) + 1) as tick:
         for index in runner.layers(max(layers) + 1):
             for pair in pairs:
                 runner.step(index, pair.teacher)
-            neuron, nonlinearity = None, runner.text.layers[index].mlp.act_fn
             if index in layers:
-                neuron, figures[index] = fit_neuron(
+                nonlinearity = runner.text.layers[index].mlp.act_fn
+                neurons[index], figures[index] = fit_neuron(
                     gather(index), layers[index], nonlinearity, target, recipe.write.eta_max
                 )
-                edit[index] = Replacement(neuron.number, *(vector.cpu().numpy() for vector in neuron[1:]))
             for pair in pairs:
-                runner.step(index, pair.edited, neuron)
+                runner.step(index, pair.edited, neurons.get(index))
             tick(1)
-    return edit, figures
+    return neurons, figures
+
+
+def closed_loop(runner: Runner, statistics: Statistics, target: float, recipe: Recipe) -> tuple[Edit, Figures]:
+    neurons, figures = _sweep(runner, statistics, target, recipe)
+    doses = layer_doses(runner, statistics.dataset.part("fit"), statistics.dataset.info.on, neurons)
+    for index, own in figures.items():
+        if statistics.layers[index].gain is not None and own["eta"] * doses[index] > recipe.write.eta_max:
+            doses[index] = recipe.write.eta_max / own["eta"]
+        own["eta"] *= doses[index]
+    return as_edit(scaled(neurons, doses)), figures

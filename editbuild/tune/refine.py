@@ -10,11 +10,11 @@ from editbuild.errors import InputError
 from editbuild.models.runner import Neuron, Runner
 from editbuild.models.weights import memory_budget
 from editbuild.recipe import Recipe
-from editbuild.solve.edit import Edit, Replacement
+from editbuild.solve.edit import Edit, Figures
 from editbuild.solve.reference import Solution
 from editbuild.tune.descent import Schedule, descend, training_goals
 from editbuild.tune.regression import channel_spread
-from editbuild.tune.scoring import Judge, as_neurons
+from editbuild.tune.scoring import Judge, as_edit, as_neurons
 
 RATE = 0.1
 WHITENING_FLOOR = 0.1
@@ -42,12 +42,24 @@ def _rms(values: torch.Tensor) -> float:
     return max(float(values.square().mean().sqrt()), 1e-12)
 
 
-def _coordinates(runner: Runner, statistics: Statistics, index: int, start: Neuron, eta: float) -> _Coordinates:
+def _inputs(statistics: Statistics, index: int, device: torch.device) -> torch.Tensor:
     features, scale, _ = statistics.sample(index)
+    return torch.tensor(features * scale, dtype=torch.float32, device=device)
+
+
+@torch.no_grad()
+def _eta(runner: Runner, statistics: Statistics, index: int, neuron: Neuron) -> float:
+    inputs = _inputs(statistics, index, neuron.gate.device)[statistics.on]
+    activation = runner.text.layers[index].mlp.act_fn(inputs @ neuron.gate) * (inputs @ neuron.up)
+    relative = activation.cpu().numpy() / statistics.layers[index].mlp_rms[statistics.on]
+    return float(np.abs(relative).mean()) * _rms(neuron.down)
+
+
+def _coordinates(runner: Runner, statistics: Statistics, index: int, start: Neuron, eta: float) -> _Coordinates:
     layer, modules = statistics.layers[index], runner.text.layers[index]
     device = modules.input_layernorm.weight.device
     start = Neuron(start.number, *(vector.to(device) for vector in start[1:]))
-    inputs = torch.tensor(features * scale, dtype=torch.float32, device=device)
+    inputs = _inputs(statistics, index, device)
     spread = channel_spread(inputs)
     variances, axes = torch.linalg.eigh((inputs / spread).T @ (inputs / spread) / len(inputs))
     whitening = (axes / (variances.clamp_min(0) + WHITENING_FLOOR).sqrt()) @ axes.T / spread
@@ -73,12 +85,10 @@ def _check_memory(runner: Runner, statistics: Statistics, recipe: Recipe) -> Non
         )
 
 
-def refine(
-    judge: Judge, statistics: Statistics, start: Solution, recipe: Recipe
-) -> tuple[Edit, dict[int, dict[str, float]]]:
+def refine(judge: Judge, statistics: Statistics, start: Solution, recipe: Recipe) -> tuple[Edit, Figures]:
     runner, dataset = judge.runner, statistics.dataset
     _check_memory(runner, statistics, recipe)
-    typical = float(np.median([figures["eta"] for figures in start.figures.values()]))
+    typical = float(np.median([figures["eta"] for figures in start.figures.values() if figures["eta"]] or [0]))
     moving = {
         index: _coordinates(runner, statistics, index, neuron, typical)
         for index, neuron in as_neurons(start.edit).items()
@@ -90,17 +100,8 @@ def refine(
         lambda: {index: coordinates.neuron() for index, coordinates in moving.items()},
         Schedule(RATE, recipe.write.epochs, recipe.seed),
     )
-    edit, figures = {}, {}
-    for index, coordinates in moving.items():
-        number, *vectors = neuron = coordinates.neuron()
-        edit[index] = Replacement(number, *(vector.detach().cpu().numpy() for vector in vectors))
-        features, scale, _ = statistics.sample(index)
-        gates, ups = (
-            torch.tensor(features * scale, dtype=torch.float32)[statistics.on] @ row.detach().cpu()
-            for row in neuron[1:3]
-        )
-        activation = (runner.text.layers[index].mlp.act_fn(gates) * ups).numpy() / statistics.layers[index].mlp_rms[
-            statistics.on
-        ]
-        figures[index] = start.figures[index] | {"eta": float(np.abs(activation).mean()) * _rms(neuron.down.detach())}
-    return edit, figures
+    neurons = {index: coordinates.neuron() for index, coordinates in moving.items()}
+    return as_edit(neurons), {
+        index: start.figures[index] | {"eta": _eta(runner, statistics, index, neuron)}
+        for index, neuron in neurons.items()
+    }

@@ -11,7 +11,7 @@ from editbuild.models.head import Head, divergence
 from editbuild.models.runner import Neuron, Runner
 from editbuild.models.shelf import Shelved
 from editbuild.models.tree import grow_tree
-from editbuild.solve.edit import Edit
+from editbuild.solve.edit import Edit, Replacement
 from editbuild.traces.sequences import Region, Sequence
 
 Neurons = Mapping[int, Neuron]
@@ -24,6 +24,13 @@ def as_neurons(edit: Edit) -> dict[int, Neuron]:
             new.neuron, *(torch.tensor(vector, dtype=torch.float32) for vector in (new.gate, new.up, new.down))
         )
         for index, new in edit.items()
+    }
+
+
+def as_edit(neurons: Neurons) -> Edit:
+    return {
+        index: Replacement(number, *(vector.detach().cpu().numpy() for vector in vectors))
+        for index, (number, *vectors) in neurons.items()
     }
 
 

@@ -1,0 +1,74 @@
+"""A dose for each band of layers. The sweep fits states, but not every state matters equally to the next token."""
+
+import numpy as np
+import torch
+
+from editbuild.models.head import Head
+from editbuild.models.runner import Neuron, Runner, Stream
+from editbuild.progress import progress
+from editbuild.traces.sequences import Region, Sequence, by_task
+from editbuild.tune.scoring import Goal, Neurons, Tick, batches, divergences, final_states
+
+BANDS = 8
+ON_TOKENS, LEAST_TASKS = 2048, 3
+LIKELY_TOKENS = 256
+DAMPING = 0.02
+HIGHEST = 2.0
+
+
+def scaled(neurons: Neurons, doses: dict[int, float]) -> dict[int, Neuron]:
+    return {index: neuron._replace(down=neuron.down * doses.get(index, 1.0)) for index, neuron in neurons.items()}
+
+
+def _enough(sequences: list[Sequence], on: Region) -> list[Sequence]:
+    chosen: list[Sequence] = []
+    for count, own in enumerate(by_task(sequences).values(), 1):
+        chosen += own
+        if count >= LEAST_TASKS and sum(int((s.regions == on).sum()) for s in chosen) >= ON_TOKENS:
+            break
+    return chosen
+
+
+def _ablations(runner: Runner, goal: Goal, neurons: Neurons, bands: list[list[int]], tick: Tick) -> list[torch.Tensor]:
+    """Final states with the whole edit, then with each band silent. They share the layers below that band."""
+    arms: list[tuple[Stream, Neurons]] = [(runner.open(goal.batch.plain), neurons)]
+    for index in runner.layers():
+        arms += [(arms[0][0].fork(), scaled(neurons, dict.fromkeys(band, 0.0))) for band in bands if band[0] == index]
+        for stream, arm in arms:
+            runner.step(index, stream, arm.get(index))
+        tick(1)
+    return [stream.rows(goal.batch.nodes) for stream, _ in arms]
+
+
+def _normal_equations(head: Head, wanted: torch.Tensor, whole: torch.Tensor, silent: list[torch.Tensor]) -> np.ndarray:
+    """[bands + 1, bands]: the KL's curvature in the doses, then its downhill slope, if logits are linear in them."""
+    total = np.zeros((len(silent) + 1, len(silent)))
+    for span in head.spans(len(whole)):
+        now = head(whole[span])
+        top, tokens = now.topk(min(LIKELY_TOKENS, now.shape[1]))
+        chances, lacking = top.exp(), head(wanted[span]).gather(1, tokens).exp() - top.exp()
+        effects = torch.stack([top - head(states[span]).gather(1, tokens) for states in silent]).nan_to_num_(0, 0, 0)
+        effects -= (effects * chances).sum(-1, keepdim=True) / chances.sum(-1, keepdim=True)
+        total += (torch.cat([effects * chances, lacking[None]]).flatten(1) @ effects.flatten(1).T).cpu().numpy()
+    return total
+
+
+@torch.no_grad()
+def layer_doses(runner: Runner, sequences: list[Sequence], on: Region, neurons: Neurons) -> dict[int, float]:
+    """One Gauss-Newton step on the KL to the goal, from forward passes alone. It is kept only if the KL falls."""
+    bands = [band.tolist() for band in np.array_split(sorted(neurons), min(BANDS, len(neurons)))]
+    head, goals = Head(runner.weights), [Goal(runner, batch, on) for batch in batches(_enough(sequences, on))]
+    equations, before = np.zeros((len(bands) + 1, len(bands))), 0.0
+    with progress("layer doses", len(goals) * runner.depth) as tick:
+        for goal in goals:
+            whole, *silent = _ablations(runner, goal, neurons, bands, tick)
+            equations += _normal_equations(head, goal.states.get(), whole, silent)
+            before += divergences(head, goal.states.get(), [whole]).sum()
+    curvature, slope = equations[:-1], equations[-1]
+    step = np.linalg.solve(curvature + np.diag(DAMPING * curvature.diagonal() + 1e-12), slope)
+    doses = {index: float(dose) for band, dose in zip(bands, np.clip(1 + step, 0, HIGHEST)) for index in band}
+    after = sum(
+        divergences(head, goal.states.get(), final_states(runner, goal.batch, [scaled(neurons, doses)])).sum()
+        for goal in goals
+    )
+    return doses if after < before else dict.fromkeys(neurons, 1.0)
