@@ -5,7 +5,7 @@ READY := .venv/.installed
 LLAMA_SERVER ?= llama-server
 VLLM_SERVE ?= vllm serve
 
-.PHONY: install demo demo-gemma4 test test-serving lint bench bench-quality
+.PHONY: install demo demo-gemma4 test test-serving fuzz lint bench bench-quality
 
 install: $(READY)
 
@@ -30,6 +30,9 @@ test: $(READY)
 
 test-serving: $(READY)
 	LLAMA_SERVER='$(LLAMA_SERVER)' VLLM_SERVE='$(VLLM_SERVE)' $(BIN)/pytest -m serving -s
+
+fuzz: $(READY)
+	$(BIN)/pytest -n 2 tests/test_fuzz.py --hypothesis-profile long
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import mmap
 import os
 import re
 import uuid
@@ -17,6 +18,7 @@ from editbuild.errors import InputError, first_line
 MAX_LINE_CHARS = 64 * 2**20
 MAX_DOCUMENT_CHARS = 256 * 2**20
 MAX_NESTING = 64
+_MAP_FROM_BYTES = 2**26
 _VALUE_START = re.compile(r"\S")
 
 
@@ -108,7 +110,10 @@ def json_bytes(value: Any) -> bytes:
 
 def sha256_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        if path.stat().st_size < _MAP_FROM_BYTES:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:  # no copy, and no waiting for the GIL
+            return hashlib.sha256(whole).hexdigest()
 
 
 def change_stamp(path: Path) -> list[Any]:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from editbuild import solving
 from editbuild.adapters import folder
 from editbuild.adapters.checksums import read_checksums, write_checksums
-from editbuild.adapters.manifest import NAME as MANIFEST
 from editbuild.adapters.manifest import SOLVER_VERSION, Manifest
+from editbuild.adapters.publishing import check_replaceable, link_or_copy, publishing
+from editbuild.adapters.source import Source
 from editbuild.cache import Cache, Stored
 from editbuild.capture.inputs import capture_inputs, check_pinned
 from editbuild.capture.processes import Processes
@@ -208,17 +209,17 @@ class Pipeline:
         recipe = self.recipe
         if pin and not recipe.checksums:
             raise InputError("--pin needs the recipe's checksums key, which names the file to write")
-        folder.check_replaceable(self.out)
+        check_replaceable(self.out)
         pins = recipe.path(recipe.checksums).resolve() if recipe.checksums else None
         pinned = read_checksums(pins) if pins and pins.exists() and not pin else {}
         solution, dose, inputs = self.solve()
         header = self.statistics.header
         curve = solving.read_doses(inputs[folder.DOSES].path) if folder.DOSES in inputs else []
-        with folder.publishing(self.out, self.cache.place("publish"), write_report) as new:
+        with publishing(self.out, self.cache.place("publish"), write_report) as new:
             layers = solving.write_adapters(new, self.statistics, solution, recipe.write.control_seed)
             (new / "inputs").mkdir(mode=0o700)
             for name, stored in inputs.items():
-                folder.link_or_copy(stored.path, new / name)
+                link_or_copy(stored.path, new / name)
             write_bytes(new / folder.SOURCE, json_bytes(self._source(pins).model_dump()))
             write_bytes(new / folder.TEMPLATE, header.dataset.template.encode())
             hashes = {name: sha256_file(new / name) for name in folder.ADAPTER_FILES}
@@ -233,22 +234,22 @@ class Pipeline:
                 dose_curve=sorted(curve, key=lambda point: point.dose),
                 split=header.dataset.split,
                 counts=header.dataset.counts,
-                dropped=header.dataset.dropped,
+                dropped=header.dataset.shareable_dropped(),
                 traces_hash=header.inputs["traces"],
                 hashes=hashes,
                 pinned=hashes if pin else pinned,
                 layers=layers,
             )
-            write_bytes(new / MANIFEST, json_bytes(manifest.model_dump()))
+            write_bytes(new / folder.MANIFEST, json_bytes(manifest.model_dump()))
             write_checksums(new / folder.SUMS, {name: sha256_file(new / name) for name in folder.SUMMED_FILES})
         if pin and pins:
             write_checksums(pins, hashes)
         return manifest
 
-    def _source(self, pins: Path | None) -> folder.Source:
+    def _source(self, pins: Path | None) -> Source:
         located = vars(self).get("model_folder")
         on_hub = located and located.parent.name == "snapshots" and not Path(self.recipe.model_location).is_absolute()
-        return folder.Source(
+        return Source(
             model=self.recipe.model_location,
             revision=located.name if located and on_hub else self.recipe.revision,
             checksums=str(pins) if pins else None,

@@ -111,7 +111,7 @@ def write_adapters(build: Path, statistics: Statistics, solution: Solution, cont
         raise CheckFailed(f"the edit is empty: {cause}; no adapters were written")
     control = matched_control(edit, layers, solution.wants, control_seed)
     old, widths = {index: layers[index].old for index in edit}, {index: layers[index].width for index in edit}
-    for arm, new in zip(lora.ARMS, (edit, control, None)):
+    for arm, new in zip(folder.ARMS, (edit, control, None)):
         lora.write_adapter(build / arm, statistics.header.model.text_path, old, new, widths)
     base = {f"{index}.old": np.stack([getattr(old[index], part) for part in PARTS]) for index in edit}
     base |= {f"{index}.matrix_norms": layers[index].matrix_norms for index in edit}

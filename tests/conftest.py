@@ -16,6 +16,7 @@ from examples.trained_gemma import trained_gemma4
 from tests.helpers import write_jsonl, write_recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=1500)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -31,6 +31,10 @@ def write_jsonl(path, records):
     return path
 
 
+def snapshot(path):
+    return {file.relative_to(path): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
 def run_module(*arguments, env=None, cwd=None):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | (env or {}), cwd=cwd, capture_output=True, text=True, check=False)

@@ -1,6 +1,8 @@
 import json
 import shutil
+import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from safetensors.numpy import load_file, save_file
 import editbuild
 from editbuild import solving
 from editbuild.adapters import folder
+from examples.episodes import episodes
 from examples.random_models import random_model, save, small_config
-from tests.helpers import ROOT, load_model, run_module, write_recipe
+from tests.helpers import ROOT, load_model, run_module, snapshot, write_jsonl, write_recipe
 
 AUDIT = ROOT / "recipes/spec-audit.toml"
 WEIGHTS = "adapter_model.safetensors"
@@ -20,10 +23,6 @@ def flip_a_byte(path):
     content = bytearray(path.read_bytes())
     content[-3] ^= 1
     path.write_bytes(content)
-
-
-def snapshot(path):
-    return {file.relative_to(path): file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -222,3 +221,29 @@ def test_init_inspect_and_restricted_layers(gemma, logs, tmp_path, cli):
     exec(result.out[result.out.index("from peft") : result.out.index("vllm serve")], scope)
     assert len(scope["model"].peft_config) == 3
     assert all(f"{name}=build/r/" in result.out for name in scope["model"].peft_config)
+
+
+def test_a_templates_error_cannot_carry_trace_text_into_the_manifest(gemma, tmp_path):
+    records = episodes()[:8]
+    records[0]["messages"][1]["content"] = "a secret"
+    refusal = "{% if 'secret' in messages[1].content %}{{ raise_exception(messages[1].content) }}{% endif %}"
+    (tmp_path / "t.jinja").write_text(
+        "{% if messages | length > 1 %}" + refusal + "{% endif %}" + (gemma / "chat_template.jinja").read_text()
+    )
+    recipe = write_recipe(tmp_path, gemma, write_jsonl(tmp_path / "log.jsonl", records), chat_template="t.jinja")
+    assert "secret" in str(editbuild.inspect(recipe)["dropped"])
+    manifest = editbuild.build(recipe, tmp_path / "out").manifest
+    assert "secret" not in manifest.model_dump_json()
+    assert manifest.dropped["the chat template refuses it"] > 0
+
+
+def test_ctrl_c_prints_no_traceback_and_leaves_nothing_half_written(built, gemma, logs, tmp_path):
+    before, recipe = snapshot(built), write_recipe(tmp_path, gemma, logs, write__method="refine", write__epochs=999)
+    command = [sys.executable, "-m", "editbuild", "build", recipe, "--out", built]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr.readline().startswith(("capture", "note"))
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert snapshot(built) == before
+    assert not list(tmp_path.rglob("*.part"))

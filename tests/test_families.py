@@ -1,9 +1,11 @@
 import json
 import re
 
+import gguf
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import editbuild
 from editbuild import InputError
@@ -69,6 +71,22 @@ def test_the_built_adapter_writes_the_wanted_shift(checkpoint, plain_thoughts, t
     assert np.linalg.norm(arrived["edit"]) / np.linalg.norm(wanted) == pytest.approx(1, abs=0.2)
     assert abs(helpers.cosine(arrived["control"], wanted)) < 0.4
     assert not arrived["zero"].any()
+    assert_gguf_holds_the_adapter(build)
+
+
+def assert_gguf_holds_the_adapter(build):
+    """Under the names that the gguf package gives this architecture's matrices."""
+    reader = gguf.GGUFReader(editbuild.export_gguf(build)["edit"])
+    architecture = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}[
+        reader.fields["general.architecture"].contents()
+    ]
+    names, exported = gguf.get_tensor_name_map(architecture, 60), {t.name: t.data for t in reader.tensors}
+    for key, factor in load_file(build / "edit/adapter_model.safetensors").items():
+        module, side = re.search(r"(layers\..*)\.lora_([AB])", key).groups()
+        name = f"{names.get_name(f'model.{module}')}.weight.lora_{side.lower()}"
+        np.testing.assert_array_equal(exported.pop(name), factor)
+    assert not exported
+    assert reader.fields["adapter.lora.alpha"].contents() == 2
 
 
 @pytest.mark.parametrize("memory_gb", [None, 1e-9], ids=["resident", "streamed and spilled"])
@@ -99,6 +117,7 @@ def int4_but(**changes):
         ({"model_type": "mixtral", "num_local_experts": 8}, "mixture of experts"),
         ({"model_type": "gemma4", "text_config": {"enable_moe_block": True}}, "mixture of experts"),
         ({"model_type": "llama", "mlp_bias": True}, "mlp_bias"),
+        ({"model_type": "llama", "rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ({"model_type": "llama", "auto_map": {"AutoModel": "x.Y"}, "architectures": ["Y"]}, "remote code"),
         ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"model_type": "llama", "quantization_config": int4_but(num_bits=8)}, "num_bits = 8"),

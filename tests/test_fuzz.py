@@ -1,8 +1,13 @@
-"""Damaged input gets a one-line error, never another exception."""
+"""Damaged input gets a one-line error, never another exception, within a cap on memory and processor time."""
 
+import gzip
 import json
+import resource
 import shutil
+import signal
+from contextlib import contextmanager
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -11,12 +16,14 @@ from safetensors.numpy import load_file, save_file
 
 import editbuild
 from editbuild import CheckFailed, InputError, Recipe, solving
+from editbuild.capture.inputs import capture_inputs
 from editbuild.capture.statistics import Statistics
 from editbuild.evaluate.report import write_report
 from editbuild.evaluate.results import read_runs
 from editbuild.traces.dataset import prepare
 from editbuild.traces.reading import read_traces
-from tests.helpers import ROOT
+from editbuild.tune.scoring import batches
+from tests.helpers import ROOT, snapshot, write_recipe
 from tests.test_formats import CHAT, SAME_EPISODE
 from tests.test_regions import TOKENIZER
 
@@ -58,9 +65,34 @@ def spliced(draw, content):
     return content[:at] + draw(st.binary(max_size=3)) + content[at + draw(st.integers(0, 9)) :]
 
 
+@contextmanager
+def capped(more_bytes=2**31, seconds=60):
+    def hung(*_):
+        pytest.fail("past the cap on processor time")
+
+    limits, handler = resource.getrlimit(resource.RLIMIT_AS), signal.signal(signal.SIGPROF, hung)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + more_bytes, limits[1]))
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def test_the_caps_bite():
+    with pytest.raises(MemoryError), capped():
+        bytearray(2**32)
+    with pytest.raises(pytest.fail.Exception), capped(seconds=0.01):
+        while True:
+            pass
+
+
 def succeeds_or_explains(action):
     try:
-        action()
+        with capped():
+            action()
     except (InputError, CheckFailed) as error:
         assert 10 < len(str(error)) < 1000
 
@@ -70,6 +102,16 @@ def succeeds_or_explains(action):
 def test_recipes(tmp_path, content):
     (tmp_path / "r.toml").write_bytes(content)
     succeeds_or_explains(lambda: Recipe.load(tmp_path / "r.toml"))
+
+
+@settings(fuzz, max_examples=5 * fuzz.max_examples)
+@given(mutated(Recipe.load(ROOT / "recipes/spec-audit.toml").model_dump(exclude_none=True)))
+def test_recipe_values(values):
+    succeeds_or_explains(lambda: capture_inputs(Recipe._parse(as_table(values), None, ROOT / "recipes/r.toml")))
+
+
+def as_table(value):
+    return value if isinstance(value, dict) else {"model": value}
 
 
 @settings(fuzz, max_examples=10 * fuzz.max_examples)
@@ -98,8 +140,30 @@ def test_results(tmp_path, record, table):
 def test_manifests(_built, built, data):
     original = json.loads((_built / "manifest.json").read_text())
     (built / "manifest.json").write_text(json.dumps(data.draw(mutated(original))))
-    assert not editbuild.verify(built, sha=True, rebuild=True).ok
+    with capped():
+        assert not editbuild.verify(built, sha=True, rebuild=True).ok
     succeeds_or_explains(lambda: write_report(built))
+
+
+@pytest.fixture
+def evidence(built, tmp_path):
+    editbuild.probe(built)
+    editbuild.try_prompts(built, ["a", "b"], "a", max_tokens=2)
+    (tmp_path / "r.csv").write_text("id,passed\na,1\nb,0\n")
+    editbuild.compare(tmp_path / "r.csv", [tmp_path / "r.csv"], build=built)
+    return {path: json.loads(path.read_text()) for path in sorted(built.glob("evidence/*.json"))}
+
+
+@fuzz
+@given(st.data())
+def test_evidence(built, evidence, tmp_path, data):
+    path = data.draw(st.sampled_from(list(evidence)))
+    path.write_text(json.dumps(data.draw(mutated(evidence[path]))))
+    try:
+        succeeds_or_explains(lambda: write_report(built))
+        succeeds_or_explains(lambda: editbuild.compare(tmp_path / "r.csv", [tmp_path / "r.csv"], build=built))
+    finally:
+        path.write_text(json.dumps(evidence[path]))
 
 
 @fuzz
@@ -118,7 +182,7 @@ def test_statistics(_built, tmp_path, data):
 
     def solve():
         statistics, recipe = Statistics(path), Recipe(model="m", instruction="i", traces=["t"])
-        statistics.dataset.part("test")
+        batches(statistics.dataset.sequences, prompt_positions=4)
         solving.write_adapters(
             tmp_path, statistics, solving.reference(statistics, recipe, solving.fit_gates(statistics), 1), 0
         )
@@ -132,3 +196,26 @@ def test_a_file_that_is_not_statistics_exits_2_with_one_line(content, tmp_path, 
     (tmp_path / "recipes/data/spec-audit.statistics.safetensors").write_bytes(content)
     result = cli("build", "recipes/spec-audit.toml")
     assert (result.code, result.err.count("\n"), "statistics.safetensors" in result.err) == (2, 1, True)
+
+
+OVERSIZED = {
+    "bomb.jsonl.gz": lambda: gzip.compress(b"a" * 2**24, 1) * 512,
+    "bomb.json.gz": lambda: gzip.compress(b" " * 2**24, 1) * 512,
+    "deep.json": lambda: b"[" * 10**6,
+    "digits.jsonl": lambda: b'{"id": ' + b"9" * 10**6 + b"}",
+}
+
+
+@pytest.mark.parametrize("name", OVERSIZED)
+def test_oversized_input_exits_2_and_leaves_the_earlier_build(name, gemma, built, tmp_path, cli):
+    (path := tmp_path / name).write_bytes(OVERSIZED[name]())
+    before = snapshot(built)
+    for arguments in (
+        ("build", write_recipe(tmp_path, gemma, path), "--out", built),
+        ("build", path, "--out", built),
+        ("compare", "--edit", path, "--reference", path, "--build", built),
+    ):
+        with capped():
+            result = cli(*arguments)
+        assert (result.code, result.err.count("\n"), name in result.err) == (2, 1, True)
+    assert snapshot(built) == before

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import editbuild
+from editbuild.adapters.checks.structure import read_arm, read_base
 from editbuild.adapters.manifest import read_manifest
-from editbuild.adapters.verify import read_arm, read_base
 from editbuild.evaluate.probe import verdict
 from editbuild.evaluate.trying import has_unpaired_markers, is_repetitive
 from editbuild.models import attention
@@ -17,7 +17,8 @@ from editbuild.models.weights import Weights
 from editbuild.traces.markers import PRESETS
 from editbuild.traces.sequences import Region
 from editbuild.tune.dose import search_dose
-from editbuild.tune.scoring import Score
+from editbuild.tune.layer_doses import layer_doses, scaled
+from editbuild.tune.scoring import Judge, Score, as_neurons
 from examples.episodes import episodes
 from tests import helpers
 from tests.helpers import write_recipe
@@ -73,6 +74,18 @@ def test_the_dose_search_finds_a_peak_at_any_scale(best):
         return [Score(max(1 - (dose / best - 1) ** 2, -5), 0) for dose in doses]
 
     assert next(iter(search_dose(judge, lambda dose: dose, (2, 2**0.5)))) == pytest.approx(best, rel=0.25)
+
+
+@torch.no_grad()
+def test_layer_doses_silence_a_harmful_layer(built, gemma):
+    statistics, runner = helpers.statistics_of(built), Runner(Weights(Checkpoint(gemma)))
+    manifest = read_manifest(built)
+    neurons = as_neurons(read_arm(built, manifest, "edit", read_base(built, manifest)[0]))
+    harmful = scaled(neurons, {(last := max(neurons)): -1.0})
+    doses = layer_doses(runner, statistics.dataset.part("fit"), Region.THOUGHT, harmful)
+    before, after = Judge(runner, statistics.dataset.part("test"), Region.THOUGHT)([harmful, scaled(harmful, doses)])
+    assert doses[last] == 0
+    assert after.net > before.net + 0.05
 
 
 def test_a_rehearsed_step_and_a_hooked_neuron_equal_edited_weights(gemma, monkeypatch):

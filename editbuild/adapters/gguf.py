@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from editbuild.adapters import lora
+from editbuild.adapters import folder, lora
 from editbuild.adapters.manifest import read_manifest
-from editbuild.adapters.verify import verify
-from editbuild.errors import CheckFailed, import_extra
+from editbuild.adapters.verify import require_intact
+from editbuild.errors import import_extra
 from editbuild.files import replacing
 from editbuild.models.families import family_of
 from editbuild.solve.edit import PARTS
@@ -16,11 +16,10 @@ def export_gguf(build: str | Path, out: str | Path | None = None) -> dict[str, P
     """Write edit, control and zero as GGUF adapters, by default into the build's `gguf/`."""
     gguf, build = import_extra("gguf", "gguf"), Path(build)
     manifest = read_manifest(build)
-    if problems := verify(build).problems:
-        raise CheckFailed(problems[0])
+    require_intact(build)
     architecture, written = family_of({"model_type": manifest.model.model_type}).gguf_architecture, {}
-    for arm in lora.ARMS:
-        source = TensorFile(build / arm / lora.WEIGHTS, None)
+    for arm in folder.ARMS:
+        source = TensorFile(build / arm / folder.WEIGHTS, None)
         written[arm] = Path(out or build / "gguf") / f"{manifest.served_name(arm)}.gguf"
         with replacing(written[arm]) as scratch:
             writer = gguf.GGUFWriter(scratch, architecture)

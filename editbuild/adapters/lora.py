@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from editbuild.adapters.folder import CONFIG, WEIGHTS
 from editbuild.files import json_bytes, write_bytes
 from editbuild.solve.edit import PARTS, Edit
 from editbuild.tensorfile import save_arrays
 
 ALPHA = 2
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-ARMS = ("edit", "control", "zero")
 
 
 def module_path(text_path: str, layer: int, part: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from editbuild.adapters.folder import ARMS, MANIFEST, WEIGHTS
 from editbuild.capture.statistics import Count, ModelInfo
 from editbuild.errors import InputError
 from editbuild.files import read_json
@@ -12,7 +13,6 @@ from editbuild.recipe import Recipe
 from editbuild.settings import Table, validated
 from editbuild.traces.sequences import TaskSplit
 
-NAME = "manifest.json"
 FORMAT_VERSION = 1
 SOLVER_VERSION = 1
 Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -62,17 +62,17 @@ class Manifest(Table):
     def served_name(self, arm: str) -> str:
         """Carries the content hash, because vLLM's prefix cache is keyed on an adapter's name."""
         stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in self.name).strip("-") or "build"
-        return f"{stem}-{arm}-{self.hashes[f'{arm}/adapter_model.safetensors'][:12]}"
+        return f"{stem}-{arm}-{self.hashes[f'{arm}/{WEIGHTS}'][:12]}"
 
 
 def read_manifest(build: Path) -> Manifest:
-    path = build / NAME
+    path = build / MANIFEST
     if not path.is_file():
         raise InputError(f"{path}: missing, so {build} is not a build")
     data = read_json(path)
     if isinstance(data, dict) and data.get("format_version") != FORMAT_VERSION:
         raise InputError(f"{path}: format version {data.get('format_version')}; this editbuild reads {FORMAT_VERSION}")
     manifest = validated(Manifest, data, path)
-    if not all(f"{arm}/adapter_model.safetensors" in manifest.hashes for arm in ("edit", "control", "zero")):
+    if not all(f"{arm}/{WEIGHTS}" in manifest.hashes for arm in ARMS):
         raise InputError(f"{path}: hashes lacks an adapter")
     return manifest

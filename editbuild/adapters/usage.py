@@ -3,25 +3,23 @@
 import shlex
 from pathlib import Path
 
-from editbuild.adapters import folder, lora
+from editbuild.adapters import folder
 from editbuild.adapters.manifest import Manifest
+from editbuild.adapters.source import read_source
 from editbuild.models.families import family_of
 
 
-def _model(build: Path, manifest: Manifest) -> tuple[str, str | None]:
-    source = folder.read_source(build)
-    return (source.model, source.revision) if source else (manifest.model.name, manifest.recipe.revision)
-
-
 def peft_snippet(build: Path, manifest: Manifest) -> str:
-    model, revision = _model(build, manifest)
+    source = read_source(build, manifest)
     # The exact class: a text-only class loads no weights from a multimodal checkpoint, and does not say so.
     model_class = family_of({"model_type": manifest.model.model_type}).model_class
-    imports, arguments = [model_class], [repr(model), *([f"revision={revision!r}"] if revision else [])]
+    imports, arguments = [model_class], [repr(source.model)]
+    if source.revision:
+        arguments.append(f"revision={source.revision!r}")
     if manifest.model.quantized:
         imports.append("CompressedTensorsConfig")
         arguments.append("quantization_config=CompressedTensorsConfig(dequantize=True)")
-    edit, *others = (f"{str(build / arm)!r}, adapter_name={manifest.served_name(arm)!r}" for arm in lora.ARMS)
+    edit, *others = (f"{str(build / arm)!r}, adapter_name={manifest.served_name(arm)!r}" for arm in folder.ARMS)
     lines = [
         "from peft import PeftModel",
         f"from transformers import {', '.join(imports)}",
@@ -32,16 +30,11 @@ def peft_snippet(build: Path, manifest: Manifest) -> str:
 
 
 def vllm_command(build: Path, manifest: Manifest) -> str:
-    model, revision = _model(build, manifest)
-    words = [
-        "vllm",
-        "serve",
-        model,
-        *(["--revision", revision] if revision else []),
-        "--enable-lora",
-        "--max-loras",
-        "3",
-    ]
+    source = read_source(build, manifest)
+    words = ["vllm", "serve", source.model, *(["--revision", source.revision] if source.revision else [])]
+    words += ["--enable-lora", "--max-loras", "3"]
     if manifest.recipe.chat_template and (build / folder.TEMPLATE).is_file():
         words += ["--chat-template", str(build / folder.TEMPLATE)]
-    return shlex.join([*words, "--lora-modules", *(f"{manifest.served_name(arm)}={build / arm}" for arm in lora.ARMS)])
+    return shlex.join(
+        [*words, "--lora-modules", *(f"{manifest.served_name(arm)}={build / arm}" for arm in folder.ARMS)]
+    )

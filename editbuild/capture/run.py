@@ -52,8 +52,6 @@ def prepare_dataset(
     if any(episode.is_prompt for episodes in traces.tasks.values() for episode in episodes):
         prepared = dataset(partial(_write_completions, recipe, runner, folder))
     require_on_tokens(prepared)
-    if max(int(sequence.teacher.max()) for sequence in prepared.sequences) >= checkpoint.text_config.vocab_size:
-        raise InputError("the tokenizer gives token ids beyond the model's vocab_size")
     for line in prepared.info.notes + [
         f"{count} calls left out: {why}" for why, count in prepared.info.dropped.items()
     ]:

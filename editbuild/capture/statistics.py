@@ -67,6 +67,11 @@ class Statistics:
     def _floats(self, index: int, name: str, *shape: int) -> np.ndarray:
         return self.file.array(f"layers.{index}.{name}", np.float32, shape).astype(np.float64)
 
+    def _positive(self, index: int, name: str, size: int) -> np.ndarray:
+        if not ((values := self._floats(index, name, size)) > 0).all():
+            raise InputError(f"{self.file.path}: layers.{index}.{name} holds values that are not above zero")
+        return values
+
     def _layer(self, info: LayerInfo) -> Layer:
         index, hidden = info.index, self.header.model.hidden
         shifts = self._floats(index, "shifts", 3, hidden)
@@ -80,7 +85,7 @@ class Statistics:
             shift=shifts[0],
             halves=shifts[1:],
             mlp_direction=self._floats(index, "mlp_direction", hidden),
-            mlp_rms=self._floats(index, "mlp_rms", len(self.on)),
+            mlp_rms=self._positive(index, "mlp_rms", len(self.on)),
         )
 
     def sample(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -88,6 +93,6 @@ class Statistics:
         count, hidden, gram = len(self.on), self.header.model.hidden, f"layers.{index}.gram"
         return (
             self.file.array(f"layers.{index}.features", np.int8, (count, hidden)),
-            self._floats(index, "scale", hidden),
+            self._positive(index, "scale", hidden),
             self.file.array(gram, np.int32, (count, count)) if gram in self.file.names else None,
         )

@@ -97,7 +97,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check the adapters' structure and print the edit's size."""
-    from editbuild.adapters.verify import find_builds
+    from editbuild.adapters.folder import find_builds
 
     results = [
         editbuild.verify(one, sha, rebuild, model, checksums)

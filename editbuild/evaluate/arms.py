@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from editbuild.adapters import folder
+from editbuild.adapters.checks.origin import checkpoint_mismatch
 from editbuild.adapters.manifest import Manifest
-from editbuild.adapters.verify import checkpoint_mismatch, verify
-from editbuild.errors import CheckFailed, InputError
+from editbuild.adapters.source import read_source
+from editbuild.adapters.verify import require_intact
+from editbuild.errors import InputError
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.hub import locate
 from editbuild.models.weights import Weights, borrowed
@@ -34,10 +35,9 @@ class Arms:
 @contextmanager
 def load_arms(build: Path, manifest: Manifest, model: Any, tokenizer: Any, dtype: str) -> Iterator[Arms]:
     """`model` is None for the build's own, a folder or Hub id, or a loaded model, which is left as it was."""
-    if problems := verify(build).problems:  # PEFT would only warn about a missing key
-        raise CheckFailed(problems[0])
-    source = folder.read_source(build)
-    name, revision = (source.model, source.revision) if source else (manifest.model.name, manifest.recipe.revision)
+    require_intact(build)  # PEFT would only warn about a missing key
+    source = read_source(build, manifest)
+    name, revision = source.model, source.revision
     if isinstance(model, str | Path):
         name, revision, model = str(model), None, None
     place = None if model is not None and tokenizer is not None else locate(name, revision, weights=model is None)

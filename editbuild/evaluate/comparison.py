@@ -157,7 +157,10 @@ def compare(
             outcomes(ours, shared), outcomes(run, shared)
         )
     if build and unpaired_rate is None and (tried := Path(build) / folder.EVIDENCE / "try.json").is_file():
-        unpaired_rate = read_json(tried)["edit"]["unpaired_rate"]
+        try:
+            unpaired_rate = float(read_json(tried)["edit"]["unpaired_rate"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{tried}: damaged, as it holds no unpaired rate; delete it") from error
     result["falsifiers"] = _falsifiers(plan, result, unpaired_rate)
     result["falsified"] = any(entry["triggered"] for entry in result["falsifiers"])
     if build:

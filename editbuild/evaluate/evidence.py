@@ -15,7 +15,7 @@ from editbuild.traces.sequences import Region, Sequence
 def held_out(build: Path, manifest: Manifest) -> tuple[list[Sequence], Region]:
     if not (build / folder.STATISTICS).exists():
         raise InputError(f"{build / folder.STATISTICS}: missing; probe needs the build's private inputs")
-    dataset = Statistics(folder.hashed_input(build, manifest, folder.STATISTICS)).dataset
+    dataset = Statistics(folder.hashed_input(build, manifest.hashes, folder.STATISTICS)).dataset
     sequences = dataset.part("test")
     if not any((sequence.regions == dataset.info.on).any() for sequence in sequences):
         raise InputError(f"{build} has no test task with ON tokens; build it with a larger split.test")

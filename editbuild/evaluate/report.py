@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from jinja2 import TemplateError
+
 from editbuild.adapters import folder
 from editbuild.adapters.manifest import Manifest, read_manifest
 from editbuild.errors import InputError
@@ -115,6 +117,6 @@ def write_report(build: Path) -> None:
             ]
             + [("Inputs and hashes", [_inputs(manifest)])],
         )
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, TemplateError) as error:
         raise InputError(f"{build / folder.EVIDENCE}: a result there is damaged ({error!r}); delete it") from error
     write_bytes(build / folder.REPORT, page.encode())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from editbuild.adapters.lora import ARMS
+from editbuild.adapters.folder import ARMS
 from editbuild.adapters.manifest import Manifest, read_manifest
 from editbuild.errors import InputError
 from editbuild.evaluate.client import TOP_K, Server

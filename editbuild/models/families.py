@@ -51,6 +51,8 @@ def family_of(config: dict[str, Any]) -> Family:
         raise InputError("mlp_bias is not supported: an adapter cannot cancel the old neuron's bias")
     if text.get("use_bidirectional_attention") in (True, "all"):
         raise InputError("use_bidirectional_attention is not supported: the model must be causal")
+    if "longrope" in str([text.get("rope_scaling"), text.get("rope_parameters")]):
+        raise InputError("longrope is not supported: a token's state would depend on the length of its call")
     return FAMILIES[kind]
 
 

@@ -1,5 +1,6 @@
 """The one layer runner. It drives transformers' own decoder layers over prefix trees, a layer at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from editbuild.errors import InputError
 from editbuild.models import attention
 from editbuild.models.kernels import FastLinear
 from editbuild.models.shelf import Shelf, Shelved
@@ -121,7 +123,11 @@ class Runner:
                 shelved[id(tensor)] = Shelved(self.shelf, cast.contiguous())
             return shelved[id(tensor)]
 
-        chunks, device, size = [], self.text.embed_tokens.weight.device, chunk_tokens or CHUNK_TOKENS
+        if tree.tokens.max() >= len(self.text.embed_tokens.weight):
+            raise InputError("the tokenizer gave token ids beyond the model's vocab_size")
+        # Equal chunks: a short last one would read every weight for a few tokens.
+        size = math.ceil(len(tree) / max(1, round(len(tree) / (chunk_tokens or CHUNK_TOKENS))))
+        chunks, device = [], self.text.embed_tokens.weight.device
         with ExitStack() as stack, torch.no_grad(), self._running():
             for layer in self.text.layers:
                 stack.enter_context(overriding(layer, "forward", record))

@@ -42,9 +42,10 @@ def size_in_bytes(module: Any) -> int:
     return sum(parameter.numel() * parameter.element_size() for parameter in module.parameters())
 
 
-def _placeholder(like: torch.Tensor) -> torch.Tensor:
+def _placeholder(like: torch.Tensor, device: Any = "cpu") -> torch.Tensor:
     """Takes no memory, lets PEFT wrap the module, and poisons any result that reads it by mistake."""
-    return torch.full((1,), torch.nan if like.is_floating_point() else 0, dtype=like.dtype).expand(like.shape)
+    poison = torch.nan if like.is_floating_point() else 0
+    return torch.full((1,), poison, dtype=like.dtype, device=device).expand(like.shape)
 
 
 @contextmanager
@@ -87,9 +88,11 @@ class Weights:
 
     def _fill(self) -> None:
         places = self._device_map()
+        # `generate` sends its inputs to the first parameter's device, and that may belong to an unused vision tower.
+        first = next(iter(places.values()))
         for module in self.model.modules():
             for name, parameter in list(module.named_parameters(recurse=False)):
-                setattr(module, name, torch.nn.Parameter(_placeholder(parameter), requires_grad=False))
+                setattr(module, name, torch.nn.Parameter(_placeholder(parameter, first), requires_grad=False))
         # Held by reference, so that layers can still be loaded after PEFT has renamed their modules.
         self._tensors: dict[str, torch.Tensor] = self.text.state_dict(keep_vars=True)
         for name, tensor in self._tensors.items():

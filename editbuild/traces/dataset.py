@@ -1,20 +1,17 @@
-"""Choose tasks and calls, and split them three ways by task."""
+"""Split tasks three ways, and turn their chosen calls into labelled tokens."""
 
-import json
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 from editbuild.errors import InputError
 from editbuild.files import digest, read_text
 from editbuild.recipe import Recipe, Split
-from editbuild.traces.chat import Chat, TemplateRefused, with_instruction
-from editbuild.traces.messages import Episode, Message
+from editbuild.traces.chat import Chat
 from editbuild.traces.reading import Traces, count_calls
-from editbuild.traces.regions import RenderedCall, label_call, parse_generated
+from editbuild.traces.regions import label_call, parse_generated
+from editbuild.traces.selection import Candidate, Selector
 from editbuild.traces.sequences import Dataset, DatasetInfo, Region, Sequence, TaskSplit
 from editbuild.traces.sources import excluded_ids
 
@@ -31,103 +28,6 @@ def split_tasks(tasks: list[str], sizes: Split) -> TaskSplit:
     return TaskSplit(test=tasks[:test], tune=tasks[test:held], fit=tasks[held : held + (sizes.fit or MOST_FIT)])
 
 
-def edits_a_file(message: Message, pattern: str) -> bool:
-    calls = [f"{call.name} {json.dumps(call.arguments)}" for call in message.tool_calls]
-    action = re.sub(r"^```\w*\s*", "", message.action)
-    return any(re.search(pattern, text) for text in [*calls, action] if text)
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    episode: Episode
-    index: int  # of the completion; past the end for a prompt
-    after_edit: bool
-
-    @property
-    def message(self) -> Message | None:
-        return self.episode.messages[self.index] if self.index < len(self.episode.messages) else None
-
-
-@dataclass
-class _Selector:
-    recipe: Recipe
-    chat: Chat
-    on: Region
-    limit: int
-    dropped: Counter[str] = field(default_factory=Counter)
-
-    def render(self, candidate: _Candidate) -> RenderedCall:
-        history, tools = candidate.episode.messages[: candidate.index], candidate.episode.tools
-        taught = with_instruction(history, self.recipe.instruction, self.recipe.placement)
-        prompt, message = self.chat.render(history, tools), candidate.message
-        completion = self.chat.completion(prompt, message) if message else ""
-        return RenderedCall(
-            history, prompt, self.chat.render(taught, tools), completion, message or Message("assistant")
-        )
-
-    def usable(self, episode: Episode) -> Iterator[_Candidate]:
-        """The calls that can be rendered within the budget. The others are counted."""
-        if not episode.calls and (episode.history or episode.messages[-1].role != "user"):
-            self.dropped["the request has no response"] += 1
-            return
-        calls = set(episode.calls or [len(episode.messages)])
-        defect, too_long, edited = "", False, False
-        for index, message in enumerate([*episode.messages, Message("assistant")]):
-            defect = defect or message.defect
-            too_long &= message.role != "user"  # only a user message can make a template shorten the history
-            if index in calls:
-                candidate, reason = _Candidate(episode, index, edited), defect
-                if not (defect or too_long):
-                    try:
-                        prompt_size, size = self._sizes(candidate)
-                    except TemplateRefused as error:
-                        reason = str(error)
-                    else:
-                        if size <= self.limit:
-                            yield candidate
-                            reason = "used"
-                        too_long = prompt_size > self.limit
-                if reason != "used":
-                    self.dropped[reason or f"longer than {self.limit} tokens"] += 1
-            edited = edited or edits_a_file(message, self.recipe.split.edit_pattern)
-
-    def _sizes(self, candidate: _Candidate) -> tuple[int, int]:
-        history = with_instruction(
-            candidate.episode.messages[: candidate.index], self.recipe.instruction, self.recipe.placement
-        )
-        prompt = self.chat.render(history, candidate.episode.tools)
-        size = len(self.chat.encode(prompt)[0])
-        if candidate.message is None:
-            return size, size + self.recipe.capture.completion_tokens
-        return size, size + len(self.chat.encode(self.chat.completion(prompt, candidate.message))[0])
-
-    def has_target(self, candidate: _Candidate) -> bool:
-        message = candidate.message
-        return message is None or bool(message.thoughts if self.on == Region.THOUGHT else message.reply)
-
-    def choose(self, task: str, episodes: list[Episode], after_first: bool) -> list[_Candidate]:
-        """Calls with target text, alternately from before and after the first file edit; then the others."""
-        unique: dict[str, _Candidate] = {}
-        for episode in episodes:
-            keys = [digest(self.recipe.seed, task)]
-            for message in [*episode.messages, None]:
-                keys.append(digest(keys[-1], repr(message)))
-            for candidate in self.usable(episode):
-                if unique.setdefault(keys[candidate.index + 1], candidate) is not candidate:
-                    self.dropped["a duplicate of another call"] += 1
-        shuffled = [key for key in sorted(unique) if self.has_target(unique[key])]
-        if not shuffled:
-            self.dropped[f"its task has no {self.on.name.lower()}"] += len(unique)
-            return []
-        phases = [
-            [key for key in shuffled if unique[key].after_edit == after] for after in (after_first, not after_first)
-        ]
-        order = [key for pair in zip_longest(*phases) for key in pair if key] + sorted(unique.keys() - set(shuffled))
-        chosen = set(order[: self.recipe.split.calls_per_task])
-        self.dropped["beyond split.calls_per_task"] += len(unique) - len(chosen)
-        return [candidate for key, candidate in unique.items() if key in chosen]
-
-
 def _template_notes(chat: Chat, traces: Traces, on: Region) -> list[str]:
     completions, notes = traces.completions(), []
     remedy = 'name a chat_template that renders them (for SmolLM2, "builtin:chatml")'
@@ -140,7 +40,7 @@ def _template_notes(chat: Chat, traces: Traces, on: Region) -> list[str]:
     return notes
 
 
-def _label(selector: _Selector, chosen: dict[str, list[_Candidate]], writer: Writer | None) -> list[Sequence]:
+def _label(selector: Selector, chosen: dict[str, list[Candidate]], writer: Writer | None) -> list[Sequence]:
     chat = selector.chat
     prompts = [selector.render(c) for calls in chosen.values() for c in calls if c.message is None]
     # Both the plain model and the teacher write, so the fit sees the text that the edited model will drift towards.
@@ -177,14 +77,14 @@ def prepare(recipe: Recipe, traces: Traces, tokenizer: Any, context: int, writer
     template = read_text(recipe.template_path) if recipe.template_path else None
     chat = Chat(tokenizer, template, recipe.markers, thinking)
     notes = _template_notes(chat, traces, on)
-    selector = _Selector(recipe, chat, on, min(context, recipe.capture.max_tokens))
+    selector = Selector(recipe, chat, on, min(context, recipe.capture.max_tokens))
 
     sizes, excluded = recipe.split, set(excluded_ids(recipe))
     wanted = sum(
         most if size is None else size
         for size, most in [(sizes.fit, MOST_FIT), (sizes.tune, MOST_TUNE), (sizes.test, MOST_TEST)]
     )
-    chosen: dict[str, list[_Candidate]] = {}
+    chosen: dict[str, list[Candidate]] = {}
     after_minus_before = 0
     for task in sorted(traces.tasks, key=lambda task: digest(recipe.seed, task)):
         episodes = traces.tasks[task]

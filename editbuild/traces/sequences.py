@@ -1,5 +1,6 @@
 """Tokenized calls with their regions, and how they are stored."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -85,8 +86,22 @@ class DatasetInfo(Table):
     def on(self) -> Region:
         return Region[self.region.upper()]
 
+    def shareable_dropped(self) -> dict[str, int]:
+        """Without the detail after each reason's colon, where a template's error may quote the trace."""
+        counts: Counter[str] = Counter()
+        for reason, count in self.dropped.items():
+            counts[reason.partition(": ")[0]] += count
+        return dict(counts)
+
 
 _FIELDS = {"plain": np.int32, "teacher": np.int32, "regions": np.uint8, "marks": np.uint8, "starts": np.uint8}
+
+
+def _is_sound(sequence: Sequence) -> bool:
+    if not (len(sequence.plain) and len(sequence.teacher)) or min(sequence.plain.min(), sequence.teacher.min()) < 0:
+        return False
+    written = np.flatnonzero(sequence.regions > Region.EARLIER)
+    return sequence.regions.max() <= max(Region) and bool((written + sequence.offset >= 0).all())
 
 
 @dataclass(frozen=True)
@@ -116,7 +131,10 @@ class Dataset:
         for name, dtype in _FIELDS.items():
             ends = np.cumsum(teacher if name == "teacher" else plain)
             columns.append(np.split(file.array(f"tokens.{name}", dtype, (ends[-1],)), ends[:-1]))
-        return cls(info, [Sequence(tasks[number], *arrays) for number, *arrays in zip(numbers, *columns)])
+        sequences = [Sequence(tasks[number], *arrays) for number, *arrays in zip(numbers, *columns)]
+        if not all(map(_is_sound, sequences)) or len({s.task for s in sequences} & {*info.split.fit}) < 2:
+            raise InputError(f"{file.path}: the stored tokens and their labels do not fit together")
+        return cls(info, sequences)
 
 
 def by_task(sequences: list[Sequence]) -> dict[str, list[Sequence]]:

@@ -18,7 +18,7 @@ from editbuild.tune.layer_doses import layer_doses, scaled
 from editbuild.tune.regression import Evidence, fit_neuron
 from editbuild.tune.scoring import Neurons, as_edit
 
-ON_TOKENS, OFF_TOKENS = 8192, 4096
+ON_TOKENS, OFF_TOKENS = 8192, 12288
 OPENING_WEIGHT = 8
 
 

@@ -14,8 +14,8 @@ from editbuild.solve.layernorm import invert_gain
 from editbuild.solve.reference import reliability
 
 GATE_RIDGE, UP_RIDGE = 0.2, 1.0  # per channel, in tokens of average energy
-GATE_REFITS = 3
-LEAK_WEIGHT = 4.0
+GATE_REFITS = 6
+LEAK_WEIGHT = 16.0
 POWER_STEPS = 30
 
 

@@ -1,0 +1,1 @@
+"""What `verify` checks. Each check yields its findings."""
