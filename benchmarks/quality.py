@@ -31,7 +31,7 @@ from examples import trained_gemma
 from examples.episodes import episodes
 
 METHODS = ("reference", "closed-loop", "refine")
-LORA_RATES = [0.004, 0.01]
+LORA_RATES = [0.004, 0.002]
 CHAT_SPLIT = {"fit": 64, "tune": 12, "test": 32}
 LARGER_SPLIT = {"fit": 24, "tune": 6, "test": 12}
 
@@ -120,7 +120,7 @@ def gemma() -> None:
     run_case(
         "gemma",
         {"model": str(model), "instruction": trained_gemma.INSTRUCTION, "traces": [str(traces)]},
-        rates=[0.03, *LORA_RATES],
+        rates=[0.03, 0.01, 0.004],
     )
 
 

@@ -94,7 +94,7 @@ class Write(Table):
         default=0.9, ge=0, le=1, description="Reference method: share of a shift that reaches the next layer."
     )
     eta_max: float = Field(default=0.65, gt=0, lt=1, description="Cap on a write's size before a post-MLP norm.")
-    epochs: int = Field(default=3, ge=1, le=1000, description="Refinement: the most passes over the fit tasks.")
+    epochs: int = Field(default=4, ge=1, le=1000, description="Refinement: the most passes over the fit tasks.")
     control_seed: int = Field(default=20260901, ge=0, description="Seeds the control's random direction.")
 
     @property

@@ -13,6 +13,7 @@ from editbuild.adapters.lora import adapter_config
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.head import Head
 from editbuild.models.hub import locate
+from editbuild.models.quantized import dequantize
 from editbuild.models.runner import Runner
 from editbuild.models.tree import grow_tree
 from editbuild.models.weights import Weights
@@ -103,6 +104,19 @@ def test_a_tree_in_chunks_equals_separate_forward_passes(checkpoint, memory_gb):
     for sequence, path in zip(sequences, tree.paths):
         expected = model(helpers.as_ids(sequence)).logits[0].log_softmax(-1)
         torch.testing.assert_close(Head(runner.weights)(stream.rows(path)), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_dequantizing_by_lookup_equals_the_librarys_unpacking(dtype, monkeypatch):
+    from compressed_tensors.compressors import unpack_from_int32
+
+    monkeypatch.setattr("editbuild.models.quantized._BLOCK_ELEMENTS", 1000)
+    seeded = torch.Generator().manual_seed(0)
+    packed = torch.randint(-(2**31), 2**31, (37, 12), dtype=torch.int32, generator=seeded)
+    scale = torch.randn(37, 3, generator=seeded).to(dtype)
+    expected = unpack_from_int32(packed, 4, torch.Size((37, 96))).to(dtype) * scale.repeat_interleave(32, 1)
+    assert torch.equal(dequantize(packed, scale, 96), expected)
+    assert torch.equal(dequantize(packed[5:6, 4:5], scale[5:6, 1:2], 8), expected[5:6, 32:40])
 
 
 def int4_but(**changes):

@@ -48,7 +48,8 @@ def rms(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _matrix_norm(weight: torch.Tensor) -> float:
-    return float(torch.stack([block.float().square().sum() for block in weight.split(64)]).double().sum().sqrt())
+    rows = torch.cat([block.float().norm(dim=1) for block in weight.split(64)])
+    return float(rows.double().norm())
 
 
 class _Sums:

@@ -1,5 +1,7 @@
 """Arguments and printing only."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,9 @@ def main() -> None:
     # Read when torch and transformers are imported. Huge pages spare large layers most of their page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Collecting among the objects of those two imports costs a second, on the way in and again on the way out.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not be UTF-8
     from editbuild.cli.commands import app

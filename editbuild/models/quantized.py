@@ -1,12 +1,14 @@
 """compressed-tensors' packed w4a16: the one quantization that editbuild reads."""
 
+from functools import cache
 from typing import Any
 
 import torch
 
 from editbuild.errors import InputError, import_extra
 
-_BLOCK_ELEMENTS = 2**19  # unpacked in pieces that stay in the CPU's cache
+_BLOCK_ELEMENTS = 2**21  # unpacked in pieces that stay in the CPU's cache
+_RUN_TYPES = {torch.bfloat16: torch.uint16, torch.float16: torch.uint16, torch.float32: torch.uint8}
 
 
 def check_quantization(config: dict[str, Any]) -> bool:
@@ -47,12 +49,29 @@ def check_quantization(config: dict[str, Any]) -> bool:
     )
 
 
+@cache
+def _levels(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """The library's reading of every run of packed bytes that unpacks to 64 bits, so that one lookup decodes it."""
+    unpack, count = import_extra("compressed_tensors.compressors", "w4a16").unpack_from_int32, 8 // dtype.itemsize
+    runs = torch.arange(16**count, dtype=torch.int32)[:, None]
+    return unpack(runs, 4, torch.Size((len(runs), count))).to(device, dtype).view(torch.int64).flatten()
+
+
 def dequantize(packed: torch.Tensor, scale: torch.Tensor, columns: int) -> torch.Tensor:
     """[rows, columns] in the scale's dtype, as servers compute it, from int32 [rows, columns / 8]."""
-    unpack = import_extra("compressed_tensors.compressors", "w4a16").unpack_from_int32
+    if packed.dtype != torch.int32 or scale.dtype not in _RUN_TYPES:
+        raise InputError(f"w4a16 weights packed as {packed.dtype} with {scale.dtype} scales are not supported")
+    levels = _levels(scale.dtype, packed.device)
     weight = torch.empty(len(packed), columns, dtype=scale.dtype, device=packed.device)
-    step = max(1, _BLOCK_ELEMENTS // columns) if packed.is_cpu else len(packed)
+    step = max(1, _BLOCK_ELEMENTS // columns)
     for words, scales, block in zip(packed.split(step), scale.split(step), weight.split(step)):
-        block.copy_(unpack(words, 4, block.shape))
+        runs = (
+            words.clone(memory_format=torch.contiguous_format)
+            .flatten()
+            .view(_RUN_TYPES[scale.dtype])
+            .long()
+            .view(len(words), -1)
+        )
+        torch.gather(levels.expand(len(runs), -1), 1, runs, out=block.view(torch.int64))
         block.view(len(block), scales.shape[1], -1).mul_(scales[:, :, None])
     return weight

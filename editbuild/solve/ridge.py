@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from editbuild.solve import exact
+from editbuild.solve.cholesky import cholesky
 
 
 class _Factored:
@@ -13,17 +14,8 @@ class _Factored:
 
     def __init__(self, matrix: np.ndarray, ridge: np.ndarray, target: np.ndarray) -> None:
         self.matrix, self.ridge, self.target = matrix, ridge, target
-        system = matrix.copy()
-        system.flat[:: len(system) + 1] += ridge
-        from scipy.linalg import cho_factor
-
-        self._factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+        self._solve = cholesky(matrix, ridge)
         self.estimate = self._solve(target)
-
-    def _solve(self, target: np.ndarray) -> np.ndarray:
-        from scipy.linalg import cho_solve
-
-        return cho_solve(self._factor, target, check_finite=False)
 
     def integers(self) -> tuple[np.ndarray, float]:
         """The solution as 30-bit integers and their unit.
@@ -117,4 +109,4 @@ class Ridge:
         integers, unit = self._factor(strength, None).integers()
         if not self.dual:
             return integers * unit
-        return (integers @ self.features.astype(np.float64)) * unit  # exact: 30 + 7 + 14 bits
+        return np.einsum("t,tc->c", integers, self.features) * unit  # exact: 30 + 7 + 14 bits

@@ -16,7 +16,7 @@ from editbuild.tune.descent import Schedule, descend, training_goals
 from editbuild.tune.regression import channel_spread
 from editbuild.tune.scoring import Judge, as_edit, as_neurons
 
-RATE = 0.1
+RATE = 0.08
 WHITENING_FLOOR = 0.1
 _SAVED_BYTES_PER_CHANNEL = 64  # what backward keeps per token, layer and channel of the stream
 
