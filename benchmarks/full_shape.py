@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from editbuild import Recipe
+from editbuild import Recipe, inspect
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.tree import grow_tree
 from editbuild.traces.dataset import prepare
@@ -107,6 +107,7 @@ def time_capture(name: str, layers: int, records: list, **keys: object) -> None:
     recipe = recipe_for(layers, records, **{"split.tune": 0, "split.test": 0, "write.dose": 1} | keys)
     tokens, work = operations(Recipe.load(recipe))
     rate, figures = matmul_rate(), common.command("capture", recipe, "--out", common.fresh("full-shape"))
+    figures["estimated_gb"] = round(inspect(recipe)["cost"]["memory_bytes"] / 1e9, 2)
     share = round(work / figures["seconds"] / rate, 2)
     common.report(name, figures | {"tokens": tokens, "matmul_gflops": round(rate / 1e9), "share_of_matmul_rate": share})
 

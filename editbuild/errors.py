@@ -20,4 +20,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"this needs the '{extra}' extra: in a clone, run pip install '.[{extra}]'") from error
+        package = module.partition(".")[0].replace("_", "-")
+        raise InputError(f"this needs the '{extra}' extra; add it with: pip install {package}") from error

@@ -11,6 +11,7 @@ from editbuild.evaluate.probe import verdict
 from editbuild.evaluate.trying import has_unpaired_markers, is_repetitive
 from editbuild.models import attention
 from editbuild.models.checkpoint import Checkpoint
+from editbuild.models.head import Head
 from editbuild.models.runner import Neuron, Runner
 from editbuild.models.tree import grow_tree
 from editbuild.models.weights import Weights
@@ -18,7 +19,7 @@ from editbuild.traces.markers import PRESETS
 from editbuild.traces.sequences import Region
 from editbuild.tune.dose import search_dose
 from editbuild.tune.layer_doses import layer_doses, scaled
-from editbuild.tune.scoring import Judge, Score, as_neurons
+from editbuild.tune.scoring import Judge, Score, as_neurons, divergences
 from examples.episodes import episodes
 from tests import helpers
 from tests.helpers import write_recipe
@@ -86,6 +87,16 @@ def test_layer_doses_silence_a_harmful_layer(built, gemma):
     before, after = Judge(runner, statistics.dataset.part("test"), Region.THOUGHT)([harmful, scaled(harmful, doses)])
     assert doses[last] == 0
     assert after.net > before.net + 0.05
+
+
+def test_a_bfloat16_head_keeps_a_small_divergence(gemma):
+    weights, seeded = Weights(Checkpoint(gemma), "bfloat16"), torch.Generator().manual_seed(0)
+    states = torch.randn(200, 64, generator=seeded)
+    moved, exact = states + 0.002 * torch.randn(200, 64, generator=seeded), Head(weights)
+    expected = torch.nn.functional.kl_div(
+        *(exact(s).double().log_softmax(-1) for s in (moved, states)), reduction="sum", log_target=True
+    )
+    assert divergences(Head(weights, torch.bfloat16), states, [moved]).sum() == pytest.approx(float(expected), rel=0.05)
 
 
 def test_a_rehearsed_step_and_a_hooked_neuron_equal_edited_weights(gemma, monkeypatch):

@@ -1,6 +1,6 @@
 """Log-probabilities from final states, a few positions at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -29,14 +29,32 @@ class Head:
     def spans(self, positions: int) -> Iterator[slice]:
         return (slice(start, start + self._rows) for start in range(0, positions, self._rows))
 
-    def __call__(self, states: torch.Tensor) -> torch.Tensor:
-        """[positions, hidden] to float32 [positions, vocabulary]."""
-        normed = self._norm(states.to(self._norm.weight.device)).to(self._blocks[0].device)
+    def _normed(self, states: torch.Tensor) -> torch.Tensor:
+        return self._norm(states.to(self._norm.weight.device)).to(self._blocks[0].device)
+
+    def _logits(self, normed: torch.Tensor) -> torch.Tensor:
         parts = [linear(normed, block.to(self._dtype)) for block in self._blocks]
-        logits = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def _log_probabilities(self, logits: torch.Tensor) -> torch.Tensor:
         if self._softcap:
             logits = torch.tanh(logits.float() / self._softcap) * self._softcap
         return logits.log_softmax(-1, dtype=torch.float32)
+
+    def __call__(self, states: torch.Tensor) -> torch.Tensor:
+        """[positions, hidden] to float32 [positions, vocabulary]."""
+        return self._log_probabilities(self._logits(self._normed(states)))
+
+    def beside(self, reference: torch.Tensor, others: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """The reference's log-probabilities, then each other's.
+
+        The others share the reference's rounding, so even a bfloat16 head keeps a small difference between them.
+        """
+        normed = self._normed(reference)
+        logits = self._logits(normed).float()
+        yield self._log_probabilities(logits)
+        for states in others:
+            yield self._log_probabilities(self._logits(self._normed(states) - normed).float().add_(logits))
 
 
 def divergence(reference: torch.Tensor, other: torch.Tensor) -> torch.Tensor:

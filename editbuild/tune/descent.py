@@ -50,10 +50,7 @@ def descend(
 ) -> list[float]:
     """Leave `parameters` at their best epoch, which may be the start. Returns the net score after each epoch."""
     runner, steps = judge.runner, schedule.epochs * len(goals)
-    head, optimizer = (
-        Head(runner.weights, runner.weights.dtype),
-        torch.optim.Adam(parameters, schedule.rate, betas=(0.9, 0.98)),
-    )
+    optimizer = torch.optim.Adam(parameters, schedule.rate, betas=(0.9, 0.98))
     decay = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / WARMUP_STEPS, 1) * (1 - step / steps)
     )
@@ -63,7 +60,7 @@ def descend(
             for number in sorted(range(len(goals)), key=lambda n: digest(schedule.seed, epoch, n)):
                 optimizer.zero_grad()
                 with torch.enable_grad():
-                    _backward(runner, head, goals[number], neurons())
+                    _backward(runner, judge.head, goals[number], neurons())
                 if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
                     optimizer.step()
                 decay.step()

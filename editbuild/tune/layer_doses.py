@@ -1,9 +1,11 @@
 """A dose for each band of layers. The sweep fits states, but not every state matters equally to the next token."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
-from editbuild.models.head import Head
+from editbuild.models.head import Head, divergence
 from editbuild.models.runner import Neuron, Runner, Stream
 from editbuild.progress import progress
 from editbuild.traces.sequences import Region, Sequence, by_task
@@ -14,6 +16,14 @@ ON_TOKENS, LEAST_TASKS = 2048, 3
 LIKELY_TOKENS = 256
 DAMPING = 0.02
 HIGHEST = 2.0
+
+
+class _Quadratic(NamedTuple):
+    """The KL as a function of the bands' doses, if logits were linear in them."""
+
+    value: float
+    downhill: np.ndarray  # [bands]
+    curvature: np.ndarray  # [bands, bands]
 
 
 def scaled(neurons: Neurons, doses: dict[int, float]) -> dict[int, Neuron]:
@@ -40,31 +50,31 @@ def _ablations(runner: Runner, goal: Goal, neurons: Neurons, bands: list[list[in
     return [stream.rows(goal.batch.nodes) for stream, _ in arms]
 
 
-def _normal_equations(head: Head, wanted: torch.Tensor, whole: torch.Tensor, silent: list[torch.Tensor]) -> np.ndarray:
-    """[bands + 1, bands]: the KL's curvature in the doses, then its downhill slope, if logits are linear in them."""
-    total = np.zeros((len(silent) + 1, len(silent)))
+def _linearise(head: Head, wanted: torch.Tensor, whole: torch.Tensor, silent: list[torch.Tensor]) -> _Quadratic:
+    loss, products = 0.0, np.zeros((len(silent) + 1, len(silent)))
     for span in head.spans(len(whole)):
-        now = head(whole[span])
+        each = head.beside(wanted[span], (states[span] for states in (whole, *silent)))
+        goal, now = next(each), next(each)
+        loss += float(divergence(goal, now).sum())
         top, tokens = now.topk(min(LIKELY_TOKENS, now.shape[1]))
-        chances, lacking = top.exp(), head(wanted[span]).gather(1, tokens).exp() - top.exp()
-        effects = torch.stack([top - head(states[span]).gather(1, tokens) for states in silent]).nan_to_num_(0, 0, 0)
+        chances, lacking = top.exp(), goal.gather(1, tokens).exp() - top.exp()
+        effects = torch.stack([top - without.gather(1, tokens) for without in each]).nan_to_num_(0, 0, 0)
         effects -= (effects * chances).sum(-1, keepdim=True) / chances.sum(-1, keepdim=True)
-        total += (torch.cat([effects * chances, lacking[None]]).flatten(1) @ effects.flatten(1).T).cpu().numpy()
-    return total
+        products += (torch.cat([effects * chances, lacking[None]]).flatten(1) @ effects.flatten(1).T).cpu().numpy()
+    return _Quadratic(loss, products[-1], products[:-1])
 
 
 @torch.no_grad()
 def layer_doses(runner: Runner, sequences: list[Sequence], on: Region, neurons: Neurons) -> dict[int, float]:
     """One Gauss-Newton step on the KL to the goal, from forward passes alone. It is kept only if the KL falls."""
     bands = [band.tolist() for band in np.array_split(sorted(neurons), min(BANDS, len(neurons)))]
-    head, goals = Head(runner.weights), [Goal(runner, batch, on) for batch in batches(_enough(sequences, on))]
-    equations, before = np.zeros((len(bands) + 1, len(bands))), 0.0
+    head, parts = Head(runner.weights, runner.weights.dtype), []
+    goals = [Goal(runner, batch, on) for batch in batches(_enough(sequences, on))]
     with progress("layer doses", len(goals) * runner.depth) as tick:
         for goal in goals:
             whole, *silent = _ablations(runner, goal, neurons, bands, tick)
-            equations += _normal_equations(head, goal.states.get(), whole, silent)
-            before += divergences(head, goal.states.get(), [whole]).sum()
-    curvature, slope = equations[:-1], equations[-1]
+            parts.append(_linearise(head, goal.states.get(), whole, silent))
+    before, slope, curvature = (np.sum(terms, axis=0) for terms in zip(*parts))
     step = np.linalg.solve(curvature + np.diag(DAMPING * curvature.diagonal() + 1e-12), slope)
     doses = {index: float(dose) for band, dose in zip(bands, np.clip(1 + step, 0, HIGHEST)) for index in band}
     after = sum(

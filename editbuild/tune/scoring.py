@@ -105,9 +105,10 @@ def divergences(head: Head, reference: torch.Tensor, others: list[torch.Tensor])
     """[others, positions] KL from the reference, given final states."""
     result = np.zeros((len(others), len(reference)))
     for span in head.spans(len(reference)):
-        wanted = head(reference[span])
-        for row, states in zip(result, others):
-            row[span] = divergence(wanted, head(states[span])).cpu().numpy()
+        each = head.beside(reference[span], (states[span] for states in others))
+        wanted = next(each)
+        for row, found in zip(result, each):
+            row[span] = divergence(wanted, found).cpu().numpy()
     return result
 
 
@@ -115,7 +116,7 @@ class Judge:
     """Scores edits on a fixed set of calls."""
 
     def __init__(self, runner: Runner, sequences: list[Sequence], on: Region) -> None:
-        self.runner, self.head = runner, Head(runner.weights)
+        self.runner, self.head = runner, Head(runner.weights, runner.weights.dtype)
         self.goals = [Goal(runner, batch, on) for batch in batches(sequences)]
         self.gap = max(sum(goal.gap(self.head) for goal in self.goals), 1e-12)
 
