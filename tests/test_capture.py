@@ -1,6 +1,7 @@
 import copy
 import errno
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,27 +89,32 @@ def test_an_interrupted_capture_resumes_to_the_same_bytes(failure, gemma, logs, 
     assert small_units == every + every[:3] + every[2:]
 
 
-def test_two_processes_on_loopback_equal_one(gemma, tmp_path):
+def launcher(name):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    return {
+        "torchrun": f"torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}",
+        "accelerate": "accelerate.commands.launch --multi_gpu --num_processes=2 "
+        f"--main_process_ip=127.0.0.1 --main_process_port={port}",
+    }[name].split()
+
+
+@pytest.mark.parametrize(("name", "command"), [("torchrun", "capture"), ("accelerate", "build")])
+def test_two_processes_on_loopback_equal_one(name, command, gemma, tmp_path):
     logs = helpers.write_jsonl(
         tmp_path / "many.jsonl", [e | {"task_id": f"{e['task_id']}{n}"} for n in range(2) for e in episodes(n)]
     )
-    recipe = write_recipe(tmp_path, gemma, logs, statistics="pinned.safetensors", layers=[0, 1])
+    recipe = write_recipe(tmp_path, gemma, logs, layers=[0, 1])
     alone = captured(recipe, tmp_path / "a")
     assert len(units.plan_units(Statistics(alone).dataset.part("fit"))) > 1
-    alone.rename(tmp_path / "alone")
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
     done = helpers.run_module(
-        *launch, "-m", "editbuild", "capture", recipe, env={"GLOO_SOCKET_IFNAME": "lo"}, cwd=tmp_path
+        "-m", *launcher(name), "-m", "editbuild", command, recipe, env={"GLOO_SOCKET_IFNAME": "lo"}, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
-    assert alone.read_bytes() == (tmp_path / "alone").read_bytes()
+    assert done.stderr.count("capture: done") == 2
+    [shared] = tmp_path.glob("build/.editbuild/*/statistics.safetensors")
+    assert shared.read_bytes() == alone.read_bytes()
+    assert (tmp_path / "build/recipe/edit").is_dir() == (command == "build")
 
 
 def test_only_changed_inputs_are_captured_again(gemma, logs, tmp_path, small_units):

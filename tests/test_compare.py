@@ -1,9 +1,15 @@
 import json
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
 import editbuild
 from editbuild import InputError, Plan
+from editbuild.evaluate.comparison import paired
+from editbuild.evaluate.intervals import rate_interval
 from editbuild.evaluate.results import read_runs
 
 
@@ -141,3 +147,16 @@ def test_real_results_are_read(data):
         assert read_runs(path)[0].solved == {
             task: v["resolved"] if isinstance(v, dict) else v for task, v in raw.items()
         }
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), min_size=2, max_size=60))
+def test_intervals_and_p_values_equal_scipys(rows):
+    ours, first, second = np.array(rows, float).T
+    single, mean, count = paired(ours, first), (first + second) / 2, len(rows)
+    changed = single["wins"] + single["losses"]
+    assert single["p_value"] == pytest.approx(stats.binomtest(single["wins"], changed).pvalue if changed else 1)
+    assert paired(ours, ours)["interval"][1] == pytest.approx(count * stats.binomtest(0, count).proportion_ci().high)
+    if 0.5 in mean and np.ptp(ours - mean):
+        assert paired(ours, mean)["p_value"] == pytest.approx(stats.ttest_rel(ours, mean).pvalue)
+    wilson = stats.binomtest(int(ours.sum()), count).proportion_ci(method="wilson")
+    assert rate_interval(int(ours.sum()), count) == pytest.approx(list(wilson), abs=1e-12)

@@ -157,12 +157,15 @@ def test_try_generates_what_peft_does_and_applies_the_users_check(built, gemma, 
     ids = tokenizer.apply_chat_template(
         [{"role": "user", "content": prompts[0]}], add_generation_prompt=True, enable_thinking=True, return_tensors="pt"
     )
-    model = helpers.with_adapter(helpers.load_model(gemma), built / "edit")
+    model = helpers.with_adapter(base := helpers.load_model(gemma), built / "edit")
     expected = tokenizer.decode(
         model.generate(**ids, max_new_tokens=8, do_sample=False)[0, ids["input_ids"].shape[1] :]
     )
     result = editbuild.try_prompts(built, prompts, lambda answer: False, max_tokens=8)
     assert (result["edit"]["answers"][0], result["edit"]["pass_rate"]) == (expected, 0)
+    for arm, own in (("plain", base), ("control", helpers.with_adapter(base, built / "control"))):
+        written = own.generate(**ids, max_new_tokens=8, do_sample=False)[0, ids["input_ids"].shape[1] :]
+        assert result[arm]["answers"][0] == tokenizer.decode(written)
     (tmp_path / "p.txt").write_text("\n".join(prompts))
     assert (
         json.loads(cli("try", built, "--prompts", "p.txt", "--check", "(?s).", "--max-tokens", 4, "--json").out)[

@@ -1,8 +1,9 @@
 """A build's written adapters, loaded through PEFT onto its model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,11 @@ class Arms:
         else:
             with self.peft.disable_adapter():
                 yield
+
+    def generator(self, arms: list[str], rows: list[int]) -> Callable[..., Any]:
+        """`generate` for one batch, in which each row has its own arm."""
+        names = [arms[row] if arms[row] in self.peft.peft_config else "__base__" for row in rows]
+        return partial(self.peft.generate, adapter_names=names)
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from editbuild.adapters import folder
 from editbuild.adapters.manifest import read_manifest
 from editbuild.errors import InputError
-from editbuild.evaluate.intervals import ratio_interval
+from editbuild.evaluate.intervals import ratio_interval, sign_test
 from editbuild.evaluate.results import Run, read_runs
 from editbuild.files import read_json
 from editbuild.recipe import Plan
@@ -27,13 +27,14 @@ def paired(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
     gain, spread = float(difference.sum()), float(difference.std(ddof=1))
     interval = [end * count for end in ratio_interval(difference, np.ones(count))[1] or []]
     if not spread:  # no variation seen: bound the share of tasks that could behave otherwise
-        slack = count * stats.binomtest(0, count).proportion_ci().high
+        slack = count * (1 - 0.025 ** (1 / count))  # Clopper-Pearson
         interval = [max(gain - slack, -count), min(gain + slack, count)]
     if np.isin(theirs, (0, 1)).all():
-        test, p_value = "exact sign test", stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
+        test, p_value = "exact sign test", min(1.0, 2 * sign_test(max(wins, losses), min(wins, losses)))
     else:  # against a mean of runs, wins and losses differ in size, so their signs are not a fair coin
-        test, p_value = "paired t-test", stats.ttest_rel(ours, theirs).pvalue if spread else float(not gain)
-    z = stats.norm.ppf(0.975) + stats.norm.ppf(POWER)
+        t = abs(gain) / (spread * math.sqrt(count)) if spread else math.inf if gain else 0
+        test, p_value = "paired t-test", 2 * special.stdtr(count - 1, -t)
+    z = special.ndtri(0.975) + special.ndtri(POWER)
     return {
         "gain": round(gain, 9),
         "interval": [float(end) for end in interval],

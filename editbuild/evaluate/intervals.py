@@ -1,9 +1,9 @@
-"""95% intervals over tasks."""
+"""95% intervals and tests over tasks. They use `scipy.special`, because `scipy.stats` takes a second to import."""
 
 import math
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 
 def ratio_interval(top: np.ndarray, bottom: np.ndarray) -> tuple[float | None, list[float] | None]:
@@ -15,9 +15,17 @@ def ratio_interval(top: np.ndarray, bottom: np.ndarray) -> tuple[float | None, l
     if count < 2:
         return ratio, None
     error = math.sqrt(count / (count - 1) * np.square(top - ratio * bottom).sum()) / bottom.sum()
-    margin = float(stats.t.ppf(0.975, count - 1) * error)
+    margin = float(special.stdtrit(count - 1, 0.975) * error)
     return ratio, [ratio - margin, ratio + margin]
 
 
 def rate_interval(hits: int, total: int) -> list[float]:
-    return [float(end) for end in stats.binomtest(hits, total).proportion_ci(method="wilson")]
+    """Wilson's."""
+    z = float(special.ndtri(0.975))
+    centre, margin = hits + z * z / 2, z * math.sqrt(hits * (total - hits) / total + z * z / 4)
+    return [max(0.0, (centre - margin) / (total + z * z)), min(1.0, (centre + margin) / (total + z * z))]
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """One-sided: the chance of at least so many wins from a fair coin."""
+    return float(special.bdtr(losses, wins + losses, 0.5))

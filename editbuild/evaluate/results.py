@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,9 @@ class Run:
             self.categories[task] = category
 
 
-def _key(name: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
+@lru_cache(1024)
+def _key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def _label(value: object) -> str:

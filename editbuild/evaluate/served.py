@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from editbuild.adapters.folder import ARMS
 from editbuild.adapters.manifest import Manifest, read_manifest
 from editbuild.errors import InputError
 from editbuild.evaluate.client import TOP_K, Server
 from editbuild.evaluate.evidence import held_out, record
+from editbuild.evaluate.intervals import sign_test
 from editbuild.progress import progress
 from editbuild.traces.sequences import Region, Sequence, Start
 
@@ -54,13 +55,13 @@ def top_k_divergence(reference: dict[str, float], other: dict[str, float]) -> fl
         [math.exp(other[token]) if token in other else min(bound, chance) for token, chance in zip(reference, p)]
     )
     p, q = (np.maximum(np.append(side, 1 - side.sum()), 1e-7) for side in (p, q))
-    return max(float(stats.entropy(p, q)), 0.0)
+    return max(float(special.rel_entr(p / p.sum(), q / q.sum()).sum()), 0.0)
 
 
 def is_active(moved: np.ndarray, noise: np.ndarray) -> bool:
     """A sign test: does the adapter move the server further than asking twice does?"""
     further, nearer = (int((difference > _INDISTINGUISHABLE).sum()) for difference in (moved - noise, noise - moved))
-    return bool(further and stats.binomtest(further, further + nearer, alternative="greater").pvalue < SIGNIFICANCE)
+    return sign_test(further, nearer) < SIGNIFICANCE
 
 
 def _names(server: Server, manifest: Manifest) -> tuple[dict[str, str], int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,14 +106,17 @@ def try_prompts(
     result: dict[str, Any] = {"prompts": [history[-1].content if history else "" for history in histories]}
     with load_arms(build, manifest, model, tokenizer, recipe.capture.dtype) as arms:
         chat = Chat(arms.weights.checkpoint.tokenizer, _template(build, manifest), recipe.markers, manifest.thinking)
-        for arm in ARMS:
-            shown = [
-                with_instruction(h, recipe.instruction, recipe.placement) if arm == "prompted" else h for h in histories
-            ]
-            rendered = [chat.render(history, episode.tools) for history, episode in zip(shown, episodes)]
-            with arms.using(arm):
-                written = generate(arms.weights, chat, rendered, max_tokens, recipe.seed, temperature)
-            result[arm] = rate_answers(chat, rendered, written, passes)
+        taught = [with_instruction(history, recipe.instruction, recipe.placement) for history in histories]
+        rendered = [
+            chat.render(history, episode.tools)
+            for arm in ARMS
+            for history, episode in zip(taught if arm == "prompted" else histories, episodes)
+        ]
+        together = partial(arms.generator, [arm for arm in ARMS for _ in episodes])
+        written = generate(arms.weights, chat, rendered, max_tokens, recipe.seed, temperature, together)
+    for number, arm in enumerate(ARMS):
+        own = slice(number * len(episodes), (number + 1) * len(episodes))
+        result[arm] = rate_answers(chat, rendered[own], written[own], passes)
     if len(episodes) > 1:
         record(build, "try", result)
     return result

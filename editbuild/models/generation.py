@@ -1,6 +1,6 @@
 """Seeded free generation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -40,9 +40,18 @@ def _batches(lengths: list[int], new_tokens: int) -> list[list[int]]:
 
 
 def generate(
-    weights: Weights, chat: Chat, prompts: Sequence[str], new_tokens: int, seed: int = 0, temperature: float = 0.0
+    weights: Weights,
+    chat: Chat,
+    prompts: Sequence[str],
+    new_tokens: int,
+    seed: int = 0,
+    temperature: float = 0.0,
+    generator: Callable[[list[int]], Callable[..., torch.Tensor]] | None = None,
 ) -> list[str]:
-    """The text that follows each rendered prompt, with the marker that ended it."""
+    """The text that follows each rendered prompt, with the marker that ended it.
+
+    `generator` gives the `generate` method for the prompts of one batch, if it is not the model's own.
+    """
     weights.require_resident("writing completions")
     tokenizer, model = chat.tokenizer, weights.model
     encoded = [torch.from_numpy(chat.encode(prompt)[0]).long() for prompt in prompts]
@@ -68,7 +77,7 @@ def generate(
             )
             seeds = [int(digest(seed, prompts[i])[:15], 16) for i in batch]
             samplers = [_Sampler(seeds, temperature)] if temperature else []
-            written = model.generate(
+            written = (generator(batch) if generator else model.generate)(
                 input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=samplers
             )
             for index, tokens in zip(batch, written[:, ids.shape[1] :].tolist()):
