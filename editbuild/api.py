@@ -9,6 +9,7 @@ from typing import Any
 from editbuild.adapters.manifest import Manifest
 from editbuild.pipeline import Pipeline
 from editbuild.recipe import Recipe
+from editbuild.settings import model_override
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Build:
 def _pipeline(
     recipe: Recipe | str | Path, out: str | Path | None, overrides: Mapping[str, Any] | None, model: Any, tokenizer: Any
 ) -> Iterator[Pipeline]:
+    if isinstance(model, str | Path):
+        overrides, model = {**(overrides or {}), **model_override(model)}, None
     with ExitStack() as stack:
         if model is not None:
             from editbuild.models.weights import borrowed
@@ -44,7 +47,8 @@ def build(
 ) -> Build:
     """Write edit, control and zero adapters, running only the stages whose inputs changed.
 
-    `model` and `tokenizer` may be already loaded; they are left unchanged. `pin` writes the recipe's checksums file.
+    `model` replaces the recipe's: a folder, a Hub id, or a loaded model, which is left unchanged. `pin` writes the
+    recipe's checksums file.
     """
     with _pipeline(recipe, out, overrides, model, tokenizer) as pipeline:
         return Build(pipeline.out, pipeline.build(pin))

@@ -128,10 +128,9 @@ class Pipeline:
         return self.cache.get(digest(name, self.stored_statistics.sha256, SOLVER_VERSION, *settings), name, make)
 
     def _tuning_runner(self) -> "Runner":
-        if self.checkpoint.fingerprint != self.statistics.header.model.fingerprint:
-            raise InputError(
-                f"model: the weights of {self.recipe.model} are not those that the statistics were captured on"
-            )
+        old = {index: layer.old for index, layer in self.statistics.layers.items()}
+        if cause := self.checkpoint.mismatch(self.statistics.header.model, old):
+            raise InputError(f"model: the statistics were not captured on this {self.recipe.model}: {cause}")
         return self.runner
 
     @cached_property

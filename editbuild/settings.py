@@ -1,5 +1,6 @@
 """What build and survey recipes share: strict TOML tables, overrides, and paths relative to the file."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,6 +53,12 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except (ValueError, RecursionError):
         return key.strip(), value
+
+
+def model_override(model: str | Path) -> dict[str, str]:
+    """A model named outside the recipe, where a path starts from the working folder."""
+    local = Path(model).exists() or str(model).startswith(".")
+    return {"model": os.path.abspath(model) if local else str(model)}
 
 
 class RecipeFile(Table):

@@ -18,9 +18,18 @@ _EXAMPLES: dict[str, Any] = {
     "chat_template": "builtin:chatml",
     "tools": "tools.json",
     "layers": [10, 11, 12],
+    "split.fit": 32,
     "gate.region": "thought",
 }
-_SHOWN = ("placement", "split.exclude", "capture.max_tokens", "capture.completion_tokens", "write.method", "write.dose")
+_SHOWN = (
+    "placement",
+    "split.exclude",
+    "split.calls_per_task",
+    "capture.max_tokens",
+    "capture.completion_tokens",
+    "write.method",
+    "write.dose",
+)
 
 
 def keys(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -17,7 +17,7 @@ from editbuild.capture.statistics import Statistics
 from editbuild.models.tree import grow_tree
 from editbuild.traces.sequences import Region
 from examples.episodes import episodes
-from examples.random_models import gemma_style_tokenizer, random_model, save, small_config
+from examples.random_models import gemma_style_tokenizer, quantize_w4a16, random_model, save, small_config
 from tests import helpers
 from tests.helpers import write_recipe
 
@@ -186,3 +186,21 @@ def test_a_loaded_model_is_used_and_left_unchanged(gemma, logs, tmp_path):
     assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
     assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
     assert not any(module._forward_hooks or "forward" in vars(module) for module in model.modules())
+
+
+def test_a_w4a16_build_accepts_the_model_that_its_snippet_loads_and_not_the_original(logs, tmp_path):
+    original = random_model(small_config("gemma4", hidden=128))
+    packed = quantize_w4a16(save(original, tmp_path / "model"))
+    build = editbuild.build(
+        write_recipe(tmp_path, "not/downloaded", logs, split__fit=4), tmp_path / "out", model=packed
+    )
+    assert editbuild.probe(build, helpers.load_model(packed))["tasks"] == 4
+    with pytest.raises(editbuild.InputError, match="another gate vector"):
+        editbuild.probe(build, original)
+
+
+def test_a_loaded_model_with_adapters_or_without_a_head_is_refused(built, gemma, logs, tmp_path):
+    model = helpers.load_model(gemma)
+    for given_model, cause in ((helpers.with_adapter(model, built / "edit"), "LoRA"), (model.model, "load it as a")):
+        with pytest.raises(editbuild.InputError, match=cause):
+            editbuild.build(write_recipe(tmp_path, gemma, logs), tmp_path / "out", model=given_model)

@@ -1,7 +1,6 @@
 """Each command is a thin call to a function of the Python API."""
 
 import json
-import os
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -30,12 +29,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _overrides(settings: list[str] | None, model: str | None) -> dict[str, Any]:
-    from editbuild.settings import parse_override
+    from editbuild.settings import model_override, parse_override
 
-    local = model and (Path(model).exists() or model.startswith("."))
-    return dict(map(parse_override, settings or [])) | (
-        {"model": os.path.abspath(model) if local else model} if model else {}
-    )
+    return dict(map(parse_override, settings or [])) | (model_override(model) if model else {})
 
 
 def _print(result: Any, as_json: bool, printer: Callable[[Any], None]) -> None:

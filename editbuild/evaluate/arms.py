@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from editbuild.adapters.checks.origin import checkpoint_mismatch
+from editbuild.adapters.checks.structure import read_base
 from editbuild.adapters.manifest import Manifest
 from editbuild.adapters.source import read_source
 from editbuild.adapters.verify import require_intact
@@ -48,7 +48,7 @@ def load_arms(build: Path, manifest: Manifest, model: Any, tokenizer: Any, dtype
         name, revision, model = str(model), None, None
     place = None if model is not None and tokenizer is not None else locate(name, revision, weights=model is None)
     checkpoint = Checkpoint(place, model, tokenizer)
-    if cause := checkpoint_mismatch(build, manifest, checkpoint):
+    if cause := checkpoint.mismatch(manifest.model, read_base(build, manifest)[0]):
         raise InputError(f"{build} was not built for this model: {cause}")
     from peft import PeftModel
 

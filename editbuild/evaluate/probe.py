@@ -40,7 +40,9 @@ class _Table:
         return ratio_interval(*(np.bincount(self["task"], np.where(rows, values, 0)) for values in (top, bottom)))
 
     def mean(self, key: str, rows: np.ndarray, name: str) -> dict[str, Any]:
-        return dict(zip((name, f"{name}_interval"), self.ratio(self[key], 1.0, rows)))
+        """Of a quantity that cannot be negative."""
+        value, interval = self.ratio(self[key], 1.0, rows)
+        return {name: value, f"{name}_interval": interval and [max(0.0, end) for end in interval]}
 
 
 def _arm(table: _Table, name: str) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import hashlib
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import transformers
 from safetensors import SafetensorError, safe_open
@@ -15,6 +16,10 @@ from editbuild.files import read_json
 from editbuild.models.families import activation_of, family_of
 from editbuild.models.hub import weight_files
 from editbuild.models.quantized import check_quantization, dequantize
+from editbuild.solve.edit import PARTS, Edit
+
+if TYPE_CHECKING:
+    from editbuild.capture.statistics import ModelInfo
 
 _TEXT_TENSOR = re.compile(
     r"(?:model\.language_model\.|language_model\.(?:model\.)?|model\.)?((?:layers|norm|lm_head|embed_tokens|per_layer).*)"
@@ -34,6 +39,13 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
+def _check_loaded(model: Any, model_class: str) -> None:
+    if any(".lora_" in name for name, _ in model.named_parameters()):
+        raise InputError("the loaded model has LoRA adapters on it; pass the base model, after PEFT's unload()")
+    if not isinstance(model, getattr(transformers, model_class)):
+        raise InputError(f"the loaded model is a {type(model).__name__}; load it as a {model_class}")
+
+
 class Checkpoint:
     """Tensors are named relative to the text model, such as `layers.0.mlp.up_proj.weight`."""
 
@@ -41,6 +53,8 @@ class Checkpoint:
         self.folder, self.model, self._tokenizer = folder, model, tokenizer
         raw = model.config.to_dict() if model is not None else read_json(Path(str(folder)) / "config.json")
         self.family = family_of(raw)
+        if model is not None:
+            _check_loaded(model, self.family.model_class)
         self.quantized = check_quantization(raw)
         try:
             self.config = model.config if model is not None else transformers.AutoConfig.for_model(**raw)
@@ -90,7 +104,7 @@ class Checkpoint:
 
     def neuron(self, layer: int, index: int) -> list[torch.Tensor]:
         """A neuron's gate row, up row and down column, in float32."""
-        gate, up, down = (f"layers.{layer}.mlp.{part}_proj.weight" for part in ("gate", "up", "down"))
+        gate, up, down = (f"layers.{layer}.mlp.{part}_proj.weight" for part in PARTS)
         vectors = [self.tensor(name, slice(index, index + 1))[0] for name in (gate, up)]
         if f"{down}_packed" in self._stored:
             packed, scale = self.raw(f"{down}_packed"), self.raw(f"{down}_scale")
@@ -117,6 +131,25 @@ class Checkpoint:
                 block = self.raw(name).reshape(-1)[start : start + _HASH_BLOCK_ELEMENTS].cpu()
                 hashed.update((block.bfloat16() if block.is_floating_point() else block).view(torch.uint8).numpy().data)
         return hashed.hexdigest()
+
+    def mismatch(self, built: "ModelInfo", old: Edit) -> str | None:
+        """Why this is not the model that was captured, if it is not."""
+        if (self.config.model_type, self.text_config.hidden_size) != (built.model_type, built.hidden):
+            return f"it was built for a {built.model_type} of width {built.hidden}"
+        # A w4a16 checkpoint that transformers has unpacked hashes differently, so there the neurons alone decide.
+        if self.quantized == built.quantized and self.fingerprint != built.fingerprint:
+            return f"the weights differ from those of {built.name}"
+        for layer, before in old.items():
+            if layer >= self.text_config.num_hidden_layers or before.neuron >= self._width(layer):
+                return f"it has no neuron {before.neuron} in layer {layer}"
+            for part, vector in zip(PARTS, self.neuron(layer, before.neuron)):
+                if not np.allclose(vector.numpy(), getattr(before, part), rtol=2**-7, atol=0):  # bfloat16's rounding
+                    return f"layer {layer} has another {part} vector for neuron {before.neuron}"
+        return None
+
+    def _width(self, layer: int) -> int:
+        name = f"layers.{layer}.mlp.up_proj.weight"
+        return len(self.raw(f"{name}_packed" if f"{name}_packed" in self._stored else name))
 
     def skeleton(self, dtype: torch.dtype = torch.float32) -> Any:
         """Transformers' own model, with its parameters on the meta device."""

@@ -3,15 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from editbuild.adapters import folder
 from editbuild.adapters.checks.structure import read_base
 from editbuild.adapters.manifest import SOLVER_VERSION, Manifest
 from editbuild.errors import CheckFailed
-from editbuild.solve.edit import PARTS
 
 
 def check_rebuild(build: Path, manifest: Manifest) -> Iterator[str]:
@@ -35,25 +31,10 @@ def check_rebuild(build: Path, manifest: Manifest) -> Iterator[str]:
                 yield f"{build / name}: differs from the rebuilt file"
 
 
-def checkpoint_mismatch(build: Path, manifest: Manifest, checkpoint: Any) -> str | None:
-    """Why an adapter was not built for this checkpoint, if it was not."""
-    built = manifest.model
-    if (checkpoint.config.model_type, checkpoint.text_config.hidden_size) != (built.model_type, built.hidden):
-        return f"it was built for a {built.model_type} of width {built.hidden}"
-    if checkpoint.fingerprint != built.fingerprint:
-        return f"the weights differ from those of {built.name}"
-    for layer, old in read_base(build, manifest)[0].items():
-        for part, vector in zip(PARTS, checkpoint.neuron(layer, old.neuron)):
-            # A checkpoint may have been upcast or rounded on loading; the fingerprint has covered bfloat16's precision.
-            if not np.allclose(vector.numpy(), getattr(old, part), rtol=2**-7, atol=0):
-                return f"layer {layer} has another {part} vector for neuron {old.neuron}"
-    return None
-
-
 def check_model(build: Path, manifest: Manifest, model: str) -> Iterator[str]:
     from editbuild.models.checkpoint import Checkpoint
     from editbuild.models.hub import locate
 
     revision = manifest.recipe.revision if model == manifest.model.name else None
-    if cause := checkpoint_mismatch(build, manifest, Checkpoint(locate(model, revision))):
+    if cause := Checkpoint(locate(model, revision)).mismatch(manifest.model, read_base(build, manifest)[0]):
         yield f"{build / 'edit' / folder.WEIGHTS}: not built for {model}: {cause}"
