@@ -14,6 +14,7 @@ import editbuild
 from editbuild.capture import run, units
 from editbuild.capture.sampling import sample_tokens
 from editbuild.capture.statistics import Statistics
+from editbuild.models.shelf import Shelf, Shelved
 from editbuild.models.tree import grow_tree
 from editbuild.traces.sequences import Region
 from examples.episodes import episodes
@@ -204,3 +205,11 @@ def test_a_loaded_model_with_adapters_or_without_a_head_is_refused(built, gemma,
     for given_model, cause in ((helpers.with_adapter(model, built / "edit"), "LoRA"), (model.model, "load it as a")):
         with pytest.raises(editbuild.InputError, match=cause):
             editbuild.build(write_recipe(tmp_path, gemma, logs), tmp_path / "out", model=given_model)
+
+
+def test_the_spill_file_does_not_grow_with_the_number_of_streams(tmp_path):
+    shelf = Shelf(0, tmp_path)
+    for rows in range(600, 1000):
+        tensor = torch.full((rows, 4), float(rows))
+        assert torch.equal(Shelved(shelf, tensor).get(), tensor)
+    assert shelf.spilled_bytes < 2 * tensor.nbytes

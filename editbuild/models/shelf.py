@@ -29,10 +29,11 @@ class Shelved:
         if self._size <= shelf.room or tensor.requires_grad:
             self._tensor, shelf.room = tensor, shelf.room - self._size
             return
-        if not shelf.free_offsets[self._size]:
-            shelf.free_offsets[self._size].append(shelf.spilled_bytes)
-            shelf.spilled_bytes += self._size
-        self._offset = shelf.free_offsets[self._size].pop()
+        self._slot = 1 << (self._size - 1).bit_length()  # few sizes, so that streams reuse each other's places
+        if not shelf.free_offsets[self._slot]:
+            shelf.free_offsets[self._slot].append(shelf.spilled_bytes)
+            shelf.spilled_bytes += self._slot
+        self._offset = shelf.free_offsets[self._slot].pop()
         shelf.file.seek(self._offset)
         shelf.file.write(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
@@ -48,4 +49,4 @@ class Shelved:
         if self._tensor is not None:
             self._shelf.room += self._size
         elif self._offset >= 0:
-            self._shelf.free_offsets[self._size].append(self._offset)
+            self._shelf.free_offsets[self._slot].append(self._offset)
