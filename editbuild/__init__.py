@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from editbuild.survey.operators import Operator as Operator
     from editbuild.survey.run import run_survey as run_survey
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "adapters.gguf": ["export_gguf"],
     "adapters.verify": ["verify"],

@@ -35,6 +35,5 @@ def vllm_command(build: Path, manifest: Manifest) -> str:
     words += ["--enable-lora", "--max-loras", "3"]
     if manifest.recipe.chat_template and (build / folder.TEMPLATE).is_file():
         words += ["--chat-template", str(build / folder.TEMPLATE)]
-    return shlex.join(
-        [*words, "--lora-modules", *(f"{manifest.served_name(arm)}={build / arm}" for arm in folder.ARMS)]
-    )
+    modules = [f"{manifest.served_name(arm)}={build / arm}" for arm in folder.ARMS]
+    return shlex.join([*words, "--lora-modules", *modules])

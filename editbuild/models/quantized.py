@@ -65,13 +65,8 @@ def dequantize(packed: torch.Tensor, scale: torch.Tensor, columns: int) -> torch
     weight = torch.empty(len(packed), columns, dtype=scale.dtype, device=packed.device)
     step = max(1, _BLOCK_ELEMENTS // columns)
     for words, scales, block in zip(packed.split(step), scale.split(step), weight.split(step)):
-        runs = (
-            words.clone(memory_format=torch.contiguous_format)
-            .flatten()
-            .view(_RUN_TYPES[scale.dtype])
-            .long()
-            .view(len(words), -1)
-        )
+        dense = words.clone(memory_format=torch.contiguous_format).flatten()
+        runs = dense.view(_RUN_TYPES[scale.dtype]).long().view(len(words), -1)
         torch.gather(levels.expand(len(runs), -1), 1, runs, out=block.view(torch.int64))
         block.view(len(block), scales.shape[1], -1).mul_(scales[:, :, None])
     return weight

@@ -17,6 +17,7 @@ GATE_RIDGE, UP_RIDGE = 0.2, 1.0  # per channel, in tokens of average energy
 GATE_REFITS = 6
 LEAK_WEIGHT = 16.0
 POWER_STEPS = 30
+_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ def channel_spread(inputs: torch.Tensor) -> torch.Tensor:
 
 
 def _moments(rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    rows, weights = rows[weights != 0], weights[weights != 0]
-    return (rows * weights[:, None]).T @ rows
+    total = rows.new_zeros(rows.shape[1], rows.shape[1])
+    for some in weights.nonzero()[:, 0].split(_ROWS_AT_ONCE):
+        total.addmm_((rows[some] * weights[some, None]).T, rows[some])
+    return total
 
 
 def _factor(moments: torch.Tensor, ridge: float, tokens: int) -> torch.Tensor:
@@ -80,10 +83,8 @@ def _up(features: torch.Tensor, evidence: Evidence) -> torch.Tensor:
     """Rank-one reduced-rank regression: the reading that best predicts the error on ON tokens, and zero elsewhere."""
     on, error = evidence.on, evidence.error
     weights = torch.where(on, 0.0, on.sum() / (~on).sum()).masked_scatter(on, evidence.importance)
-    factor, active = (
-        _factor(_moments(features, weights), UP_RIDGE, int(on.sum())),
-        features[on] * evidence.importance[:, None],
-    )
+    factor = _factor(_moments(features, weights), UP_RIDGE, int(on.sum()))
+    active = features[on] * evidence.importance[:, None]
     reading = torch.ones(len(error), device=on.device)
     for _ in range(POWER_STEPS):
         direction = (reading * evidence.importance) @ error * evidence.channel_weights
@@ -121,8 +122,5 @@ def fit_neuron(
     eta = float((reading / reach[on] / evidence.mlp_rms[on]).abs().mean()) * float(down.square().mean().sqrt())
     if layer.gain is not None and eta > eta_max:
         down, eta = down * (eta_max / eta), eta_max
-    return Neuron(layer.old.neuron, gate * target / spread, up / spread, down), {
-        "gate_auc": auc,
-        "rho": rho,
-        "eta": eta,
-    }
+    figures = {"gate_auc": auc, "rho": rho, "eta": eta}
+    return Neuron(layer.old.neuron, gate * target / spread, up / spread, down), figures
