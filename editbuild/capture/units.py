@@ -78,7 +78,7 @@ class _Sums:
         if len(rows := view.select(self.plain)[1]):
             loudness = view.activation.index_select(0, torch.from_numpy(rows).to(written.device)).abs_()
             torch.maximum(totals["largest"], loudness.amax(0).cpu(), out=totals["largest"])
-            totals["total"] += (loudness.new_ones(1, len(rows)) @ loudness)[0].cpu()  # `sum` would upcast a copy
+            totals["total"] += loudness.sum(0).cpu()
         entries, rows = view.select(self.sampled)
         totals["features"][entries] = view.mlp_input[rows].bfloat16().cpu()
         totals["mlp_rms"][entries] = rms(view.mlp_output[rows]).cpu()

@@ -1,7 +1,10 @@
 """A model's config, tokenizer and text-model tensors, from a folder or from a model already in memory."""
 
 import hashlib
+import mmap
 import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 _TEXT_TENSOR = re.compile(
     r"(?:model\.language_model\.|language_model\.(?:model\.)?|model\.)?((?:layers|norm|lm_head|embed_tokens|per_layer).*)"
 )
-_HASH_BLOCK_ELEMENTS = 2**25
+_HASH_BLOCK_ELEMENTS, _HASH_BLOCKS_AHEAD = 2**25, 8
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -119,17 +122,26 @@ class Checkpoint:
         name = "layers.0.mlp.up_proj.weight"
         return self.raw(f"{name}_scale" if f"{name}_scale" in self._stored else name).dtype
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the text model's weights that does not depend on sharding, key style or upcasting."""
-        hashed = hashlib.sha256()
+    def _hashed_blocks(self) -> Iterator[np.ndarray]:
         for name in sorted(self._stored):
             if (name == "lm_head.weight" and self.config.tie_word_embeddings) or name.endswith("inv_freq"):
                 continue
-            hashed.update(name.encode())
+            yield np.frombuffer(name.encode(), np.uint8)
             for start in range(0, self.raw(name).numel(), _HASH_BLOCK_ELEMENTS):
                 block = self.raw(name).reshape(-1)[start : start + _HASH_BLOCK_ELEMENTS].cpu()
-                hashed.update((block.bfloat16() if block.is_floating_point() else block).view(torch.uint8).numpy().data)
+                raw = (block.bfloat16() if block.is_floating_point() else block).view(torch.uint8).numpy()
+                raw[:: mmap.PAGESIZE].max()  # reads it from disk now, while the block before is being hashed
+                yield raw
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the text model's weights that does not depend on sharding, key style or upcasting."""
+        hashed, pending = hashlib.sha256(), []
+        with ThreadPoolExecutor(1) as hasher:
+            for block in self._hashed_blocks():
+                pending.append(hasher.submit(hashed.update, block.data))
+                if len(pending) > _HASH_BLOCKS_AHEAD:
+                    pending.pop(0).result()
         return hashed.hexdigest()
 
     def mismatch(self, built: "ModelInfo", old: Edit) -> str | None:
