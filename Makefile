@@ -6,7 +6,7 @@ LLAMA_SERVER ?= llama-server
 VLLM_SERVE ?= vllm serve
 OLLAMA ?= ollama
 
-.PHONY: install demo demo-gemma4 test test-serving fuzz lint bench bench-quality bench-tasks
+.PHONY: install demo demo-gemma4 test test-serving test-gpu fuzz lint bench bench-gpu bench-quality bench-tasks
 
 install: $(READY)
 
@@ -32,6 +32,9 @@ test: $(READY)
 test-serving: $(READY)
 	LLAMA_SERVER='$(LLAMA_SERVER)' VLLM_SERVE='$(VLLM_SERVE)' OLLAMA='$(OLLAMA)' $(BIN)/pytest -m serving -s
 
+test-gpu: $(READY)
+	$(BIN)/pytest -n 4 -m gpu tests/devices
+
 fuzz: $(READY)
 	$(BIN)/pytest -n 2 tests/*/test_fuzz.py --hypothesis-profile long
 
@@ -44,6 +47,9 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps steering-vectors
 	for name in solve capture gate_curve survey commands full_shape; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+bench-gpu: $(READY)
+	$(BIN)/python -m benchmarks.gpu
 
 bench-quality: $(READY)
 	$(BIN)/python -m benchmarks.quality

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from editbuild.models.checkpoint import Checkpoint
+from editbuild.models.devices import CPU
 from editbuild.models.kernels import linear
+from editbuild.models.placement import place
 from editbuild.models.runner import CHUNK_TOKENS
 from editbuild.models.shape import Shape
 from editbuild.models.spill import MOST_DISK_BYTES
 from editbuild.models.tree import grow_tree
-from editbuild.models.weights import compute_dtype, memory_budget, spare_bytes
+from editbuild.models.weights import compute_dtype
 from editbuild.recipe.keys import Recipe
 from editbuild.results.cost import Cost
 from editbuild.traces.examples import Dataset, Example
@@ -21,6 +23,7 @@ SHORT_ANSWER_TOKENS = 8
 _RUNTIME_BYTES, _IMPORT_SECONDS = 0.7e9, 5
 _ELEMENTWISE_OPERATIONS = 33_000  # what a layer's other work takes, per channel of the stream, in a product's units
 _LOAD_OPERATIONS = 1000  # likewise, to read and unpack a weight
+_PACKED_BYTES = 0.5 + 2 / 32  # of a w4a16 weight, with its share of a scale
 _PARTS = ("fit", "tune", "test")
 _STEP_TOKENS, _MOST_TRAINED_TOKENS = 512, 2**15
 
@@ -71,16 +74,19 @@ def _matmul_rate(dtype: torch.dtype) -> float:
 
 def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> Cost:
     """`dataset` has empty completions where the model is still to write them."""
-    dtype = compute_dtype(recipe.capture.dtype, checkpoint.config.dtype or torch.float32)
+    stored = checkpoint.config.dtype or torch.float32
+    dtype = compute_dtype(recipe.capture.dtype, stored)
     shape = Shape.of(checkpoint.skeleton(dtype).get_submodule(checkpoint.family.text_path))
-    budget = memory_budget(recipe.capture.memory_gb)
-    streamed = shape.weight_bytes > budget
+    stored_share = (_PACKED_BYTES if checkpoint.quantized else stored.itemsize) / dtype.itemsize
+    stored_bytes = [size * stored_share for size in shape.layer_bytes]
+    placement = place(shape, stored_bytes, recipe.capture.memory_gb)
+    streamed, device = not placement.ready, placement.devices[0]
 
     context = float(np.mean([len(example.plain) for example in dataset.examples] or [0]))
     per_token = 2 * shape.layer_parameters + shape.depth * shape.hidden * (_ELEMENTWISE_OPERATIONS + 4 * context)
     if streamed:
         per_token = 1.3 * per_token + _LOAD_OPERATIONS * shape.layer_parameters / _STEP_TOKENS
-    rate = None if torch.cuda.is_available() else _matmul_rate(dtype)
+    rate = _matmul_rate(dtype) if device == CPU else None
 
     def seconds(answer_tokens: int) -> float | None:
         return rate and _IMPORT_SECONDS + _forward_tokens(recipe, dataset, answer_tokens) * per_token / rate
@@ -88,11 +94,11 @@ def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> C
     length = recipe.capture.completion_tokens
     tokens, fit = _forward_tokens(recipe, dataset, length), _Tokens.of(dataset.part("fit"), dataset, length)
     kept = fit.plain * (shape.key_value_bytes if recipe.write.entry.on_passes else 8 * shape.hidden)
-    in_memory = min(kept, spare_bytes(budget, shape.weight_bytes) / 2)
+    in_memory = min(kept, placement.spare[device] / 2)
     working = CHUNK_TOKENS * shape.backward_bytes / shape.depth + 2**15 * shape.hidden * 4
     if recipe.write.entry.on_passes:
         working += _STEP_TOKENS * (4 * shape.depth * shape.hidden if streamed else shape.backward_bytes)
-    weights = 2 * shape.largest_layer_bytes if streamed else shape.weight_bytes
+    weights = sum(stored_bytes[: placement.held]) + 2 * max(shape.layer_bytes) if streamed else shape.weight_bytes
     sample = recipe.write.entry.needs_capture * shape.depth * recipe.gate.tokens * shape.hidden
     return Cost(
         tokens=int(tokens),

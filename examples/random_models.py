@@ -34,6 +34,7 @@ _VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "
 _TOWERS: dict[str, dict[str, Any]] = {
     "gemma4": {"vision_config": _VISION | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}},
     "gemma4_unified": {},
+    "qwen3_5": {"vision_config": {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2}},
     "gemma3": {"vision_config": _VISION | {"image_size": 28, "patch_size": 14}, "mm_tokens_per_image": 4},
 }
 
@@ -88,6 +89,10 @@ def small_config(model_type: str, layers: int = 4, hidden: int = 64, **extra: An
             "num_global_key_value_heads": 1,
         }
         text |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": VOCABULARY}
+    if model_type.startswith("qwen3_5"):
+        text |= {"head_dim": 32, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+        text |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+        text["layer_types"] = ["full_attention" if i % 4 == 1 else "linear_attention" for i in range(layers)]
     text |= extra
     return transformers.AutoConfig.for_model(
         model_type, **({"text_config": text} | _TOWERS[model_type] if model_type in _TOWERS else text)
@@ -127,6 +132,12 @@ def random_model(config: Any, seed: int = 0, calm: bool = True) -> Any:
                     faint * uneven_gain(hidden, 0.63, 0.5) - family.gain_offset
                 )
                 layer.post_attention_layernorm.weight.copy_(uneven_gain(hidden, attention, 0.2) - family.gain_offset)
+            if hasattr(layer, "experts"):
+                layer.post_feedforward_layernorm_1.weight.copy_(uneven_gain(hidden, 3.0, 0.3))
+                layer.post_feedforward_layernorm_2.weight.copy_(uneven_gain(hidden, 1.5, 0.3))
+            if hasattr(layer, "linear_attn"):  # a fresh one forgets within a token, which would hide a lost state
+                layer.linear_attn.A_log.fill_(-4)
+                layer.linear_attn.conv1d.weight.normal_(0, 0.5)
             if family.has_scalars:
                 layer.layer_scalar.fill_(GEMMA4_31B_SCALARS[index if len(layers) == 60 else 23 + index % 20])
                 layer.self_attn.q_norm.weight.fill_(

@@ -45,4 +45,4 @@ def describe_layer(
 def matrix_norm(weight: torch.Tensor) -> float:
     """The Frobenius norm, without a float32 copy of the whole matrix."""
     rows = torch.cat([block.float().norm(dim=1) for block in weight.split(64)])
-    return float(rows.double().norm())
+    return float(rows.cpu().double().norm())

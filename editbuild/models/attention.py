@@ -6,6 +6,8 @@ import torch
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from editbuild.models.recurrence import Forward
+
 NAME = "editbuild"
 SCORES_IN_CACHE = 2**21
 
@@ -25,6 +27,9 @@ class Keys(Protocol):
 
         `keys` and `values` [kv heads, tokens, dim] are the chunk's own. The result has the shape of `queries`.
         """
+
+    def recur(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
+        """In place of `attend`, for linear attention. `inputs` and the result are [copies, tokens, hidden]."""
 
 
 def capped(scores: torch.Tensor, softcap: float | None) -> torch.Tensor:

@@ -1,10 +1,12 @@
 """A model's config, tokenizer and text-model tensors, from a folder or from a model already in memory."""
 
 import hashlib
+import math
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ import transformers
 from safetensors import SafetensorError, safe_open
 from torch.types import Device
 
+from editbuild import exact
 from editbuild.edit import PARTS, Edit
 from editbuild.errors import InputError, first_line
 from editbuild.models.families import activation_of, family_of, matrix_path
@@ -26,6 +29,7 @@ from editbuild.storage.reading import read_json
 _TEXT_TENSOR = re.compile(
     r"(?:model\.language_model\.|language_model\.(?:model\.)?|model\.)?((?:layers|norm|lm_head|embed_tokens|per_layer).*)"
 )
+_OWN_KEYS = re.compile(r"layers\.(\d+)\.self_attn\.[kv]_")
 _GENERATION_KEYS = ("eos_token_id", "suppress_tokens")
 _HASH_BLOCK_ELEMENTS, _HASH_BLOCKS_AHEAD = 2**25, 8
 
@@ -48,6 +52,27 @@ def _check_loaded(model: Any, model_class: str) -> None:
         raise InputError("the loaded model has LoRA adapters on it; pass the base model, after PEFT's unload()")
     if not isinstance(model, getattr(transformers, model_class)):
         raise InputError(f"the loaded model is a {type(model).__name__}; load it as a {model_class}")
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor as a checkpoint holds it: plain, or packed with the scales of its groups."""
+
+    values: torch.Tensor
+    scale: torch.Tensor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes in this form."""
+        return self.values.nbytes + (0 if self.scale is None else self.scale.nbytes)
+
+    def to(self, device: Device, rows: slice = slice(None)) -> "StoredTensor":
+        """Some of its rows, on a device."""
+        return StoredTensor(self.values[rows].to(device), None if self.scale is None else self.scale[rows].to(device))
+
+    def unpacked(self) -> torch.Tensor:
+        """In floating point."""
+        return self.values if self.scale is None else dequantize(self.values, self.scale, self.values.shape[1] * 8)
 
 
 class Checkpoint:
@@ -112,36 +137,44 @@ class Checkpoint:
         with safe_open(place, "pt") as file:
             return file.get_tensor(key)
 
-    def tensor(self, name: str, rows: slice = slice(None), device: Device = "cpu") -> torch.Tensor:
-        """Some rows of a tensor, dequantized if it is stored packed."""
+    def stored(self, name: str) -> StoredTensor:
+        """A tensor in the form that the checkpoint gives it."""
         if f"{name}_packed" in self._stored:
-            packed, scale = (self.raw(f"{name}_{part}")[rows].to(device) for part in ("packed", "scale"))
-            return dequantize(packed, scale, packed.shape[1] * 8)
+            return StoredTensor(self.raw(f"{name}_packed"), self.raw(f"{name}_scale"))
         tensor = self.raw(name)
         if tensor.dtype not in (torch.float32, torch.bfloat16, torch.float16, torch.float64):
             raise InputError(f"{name} is stored as {tensor.dtype}, a quantization that is not supported")
-        return tensor[rows].to(device)
+        return StoredTensor(tensor)
+
+    def tensor(self, name: str, rows: slice = slice(None)) -> torch.Tensor:
+        """Some rows of a tensor on the CPU, dequantized if it is stored packed."""
+        return self.stored(name).to("cpu", rows).unpacked()
 
     def neuron(self, layer: int, index: int) -> list[torch.Tensor]:
         """A neuron's gate row, up row and down column, in float32."""
         gate, up, down = (f"{matrix_path(layer, part)}.weight" for part in PARTS)
         vectors = [self.tensor(name, slice(index, index + 1))[0] for name in (gate, up)]
-        if f"{down}_packed" in self._stored:
-            packed, scale = self.raw(f"{down}_packed"), self.raw(f"{down}_scale")
-            word, group = index // 8, index // (packed.shape[1] * 8 // scale.shape[1])
-            column = dequantize(packed[:, word : word + 1], scale[:, group : group + 1], 8)[:, index % 8]
+        stored = self.stored(down)
+        if stored.scale is None:
+            column = stored.values[:, index]
         else:
-            column = self.raw(down)[:, index]
+            word, group = index // 8, index // (stored.values.shape[1] * 8 // stored.scale.shape[1])
+            column = dequantize(stored.values[:, word : word + 1], stored.scale[:, group : group + 1], 8)[:, index % 8]
         return [vector.to("cpu", torch.float32, copy=True) for vector in (*vectors, column)]
 
     @property
     def stored_dtype(self) -> torch.dtype:
         """That of the matrices, or of their scales if they are packed."""
-        name = "layers.0.mlp.up_proj.weight"
-        return self.raw(f"{name}_scale" if f"{name}_scale" in self._stored else name).dtype
+        stored = self.stored(f"{matrix_path(0, 'up')}.weight")
+        return (stored.values if stored.scale is None else stored.scale).dtype
 
-    def _hashed_blocks(self) -> Iterator[np.ndarray]:
-        for name in sorted(self._stored):
+    def _is_unused(self, name: str) -> bool:
+        """The published E2B holds keys and values for the layers that share those of an earlier one."""
+        found, config = _OWN_KEYS.match(name), self.text_config
+        return bool(found and int(found[1]) >= config.num_hidden_layers - getattr(config, "num_kv_shared_layers", 0))
+
+    def _hashed_blocks(self, names: Iterable[str]) -> Iterator[np.ndarray]:
+        for name in sorted(names):
             if (name == "lm_head.weight" and self.config.tie_word_embeddings) or name.endswith("inv_freq"):
                 continue
             yield np.frombuffer(name.encode(), np.uint8)
@@ -154,9 +187,18 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the text model's weights that does not depend on sharding, key style or upcasting."""
+        return self._hash(name for name in self._stored if not self._is_unused(name))
+
+    def _has_fingerprint(self, built: str) -> bool:
+        """Builds of 0.2.0 hashed the unused tensors too."""
+        return built == self.fingerprint or (
+            any(map(self._is_unused, self._stored)) and built == self._hash(self._stored)
+        )
+
+    def _hash(self, names: Iterable[str]) -> str:
         hashed, pending = hashlib.sha256(), []
         with ThreadPoolExecutor(1) as hasher:
-            for block in self._hashed_blocks():
+            for block in self._hashed_blocks(names):
                 pending.append(hasher.submit(hashed.update, block.data))
                 if len(pending) > _HASH_BLOCKS_AHEAD:
                     pending.pop(0).result()
@@ -167,7 +209,7 @@ class Checkpoint:
         if (self.config.model_type, self.text_config.hidden_size) != (built.model_type, built.hidden):
             return f"it was built for a {built.model_type} of width {built.hidden}"
         # A w4a16 checkpoint that transformers has unpacked hashes differently, so there the neurons alone decide.
-        if self.quantized == built.quantized and self.fingerprint != built.fingerprint:
+        if self.quantized == built.quantized and not self._has_fingerprint(built.fingerprint):
             return f"the weights differ from those of {built.name}"
         for layer, before in old.items():
             if layer >= self.text_config.num_hidden_layers or before.index >= self.width(layer):
@@ -179,19 +221,29 @@ class Checkpoint:
 
     def width(self, layer: int) -> int:
         """How many neurons a layer's MLP has."""
-        name = f"{matrix_path(layer, 'up')}.weight"
-        return len(self.raw(f"{name}_packed" if f"{name}_packed" in self._stored else name))
+        return len(self.stored(f"{matrix_path(layer, 'up')}.weight").values)
 
     def scalar(self, layer: int) -> float:
         """What a layer's output is multiplied by."""
         return float(self.tensor(f"layers.{layer}.layer_scalar")) if self.family.has_scalars else 1.0
 
     def gain(self, layer: int) -> np.ndarray | None:
-        """[hidden] of the norm after a layer's MLP, if there is one."""
-        if self.family.gain_offset is None:
+        """[hidden] of the norm after a layer's MLP, if there is one.
+
+        Beside experts, the MLP passes a norm of its own, and then one that it shares with them. This is the gain of
+        both together, if the two outputs are unrelated and even across channels.
+        """
+        offset = self.family.gain_offset
+        if offset is None:
             return None
-        weight = self.tensor(f"layers.{layer}.post_feedforward_layernorm.weight")
-        return (weight.float().numpy() + self.family.gain_offset).astype(np.float64)
+
+        def of(suffix: str) -> np.ndarray:
+            weight = self.tensor(f"layers.{layer}.post_feedforward_layernorm{suffix}.weight")
+            return (weight.float().numpy() + offset).astype(np.float64)
+
+        if not getattr(self.text_config, "enable_moe_block", False):
+            return of("")
+        return of("") * of("_1") / math.hypot(exact.rms(of("_1")), exact.rms(of("_2")))
 
     def skeleton(self, dtype: torch.dtype = torch.float32) -> Any:
         """Transformers' own model, with its parameters on the meta device."""

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from editbuild.models.attention import Reach, capped
+from editbuild.models.recurrence import Forward, State
 from editbuild.models.spill import Spillable, SpillStore
 from editbuild.models.tree import Tree, common_prefix
+from editbuild.models.tree_attention import TreeKeys
 
 GROWTH = 16  # slots added at a time, which also keeps the products' shapes few
 
@@ -38,16 +40,32 @@ def _selected(pairs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
 class DecodingKeys:
     """One layer's keys and values. Each token of a chunk is the next token of one row."""
 
-    def __init__(self, slots: Slots, pairs: torch.Tensor, store: SpillStore) -> None:
-        """`pairs` [2, kv heads, nodes, dim] are the keys and values of the prompts' tree."""
+    def __init__(self, slots: Slots, prompts: TreeKeys, store: SpillStore) -> None:
+        """`prompts` has been through the layer."""
         self.slots, self.store = slots, store
-        self._shared = Spillable(store, pairs[:, :, : slots.shared].clone())
-        own = _selected(pairs, np.maximum(slots.nodes, 0).ravel()).unflatten(2, slots.nodes.shape)
+        self._states: list[Spillable] = []  # of linear attention, the fields of a `State`
+        if prompts.states:
+            ends = [vars(prompts.states[path[-1]]).values() for path in prompts.tree.paths]
+            self._states = [Spillable(store, torch.cat(parts)) for parts in zip(*ends)]
+            return
+        self._shared = Spillable(store, prompts.pairs[:, :, : slots.shared].clone())
+        own = _selected(prompts.pairs, np.maximum(slots.nodes, 0).ravel()).unflatten(2, slots.nodes.shape)
         self._own = Spillable(store, own)  # [2, kv heads, rows, slots, dim]
 
     def keep(self, rows: np.ndarray) -> None:
         """Forget the other rows."""
-        self._own = Spillable(self.store, _selected(self._own.get(), rows))
+        if self._states:
+            self._states = [Spillable(self.store, part.get()[rows]) for part in self._states]
+        else:
+            self._own = Spillable(self.store, _selected(self._own.get(), rows))
+
+    def recur(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
+        """See `Keys`."""
+        state = State(*(part.get() for part in self._states))
+        self._states = []  # frees their room for the new ones
+        mixed = forward(inputs.transpose(0, 1), cache=state)
+        self._states = [Spillable(self.store, part) for part in vars(state).values()]
+        return mixed.transpose(0, 1)
 
     def _extended(self, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         own, last = self._own.get(), self.slots.positions.shape[1] - 1

@@ -24,6 +24,7 @@ class Family:
 
 _GEMMA3 = Family("Gemma3ForCausalLM", 1.0, gguf_architecture="gemma3")
 _GEMMA4 = Family("Gemma4ForCausalLM", 0.0, gguf_architecture="gemma4", has_scalars=True)
+_QWEN3_5 = Family("Qwen3_5ForCausalLM", gguf_architecture="qwen35")
 FAMILIES = {
     "gemma4": _GEMMA4.wrapped_in("Gemma4ForConditionalGeneration"),
     "gemma4_text": _GEMMA4,
@@ -37,6 +38,8 @@ FAMILIES = {
     "mistral": Family("MistralForCausalLM"),
     "qwen2": Family("Qwen2ForCausalLM", gguf_architecture="qwen2"),
     "qwen3": Family("Qwen3ForCausalLM", gguf_architecture="qwen3"),
+    "qwen3_5": _QWEN3_5.wrapped_in("Qwen3_5ForConditionalGeneration"),
+    "qwen3_5_text": _QWEN3_5,
 }
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu": "gelu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
 
@@ -46,11 +49,22 @@ def matrix_path(layer: int, part: str) -> str:
     return f"layers.{layer}.mlp.{part}_proj"
 
 
+def is_recurrent(layer: Any) -> bool:
+    """Whether a decoder layer has linear attention, which carries a state in place of keys and values."""
+    return hasattr(layer, "linear_attn")
+
+
+def mixer_of(layer: Any) -> Any:
+    """The module through which a decoder layer's tokens see earlier ones."""
+    return layer.linear_attn if is_recurrent(layer) else layer.self_attn
+
+
 def family_of(config: dict[str, Any]) -> Family:
     """The family of a `config.json`, or a refusal that names what is unsupported."""
     kind, text = config.get("model_type"), config.get("text_config") or config
-    if any(text.get(key) for key in ("enable_moe_block", "num_experts", "num_local_experts", "n_routed_experts")):
-        raise InputError(f"model type '{kind}' with a mixture of experts (MoE) is not supported: MLPs must be dense")
+    has_experts = any(text.get(key) for key in ("num_experts", "num_local_experts", "n_routed_experts"))
+    if has_experts and not str(kind).startswith("gemma4"):  # Gemma 4 keeps a dense MLP beside its experts
+        raise InputError(f"model type '{kind}' with a mixture of experts (MoE) is not supported: it has no dense MLP")
     if not isinstance(kind, str) or kind not in FAMILIES:
         raise InputError(f"model type '{kind}' is not supported; editbuild reads {', '.join(FAMILIES)}")
     if config.get("auto_map") and (named := config.get("architectures")) not in (None, [FAMILIES[kind].model_class]):

@@ -90,7 +90,7 @@ class _Rows:
         for index in runner.layers():
             prompt_keys = TreeKeys(self.tree)
             runner.step(index, stream, keys=prompt_keys)
-            self.keys.append(DecodingKeys(self.slots, prompt_keys.pairs, runner.spill))
+            self.keys.append(DecodingKeys(self.slots, prompt_keys, runner.spill))
             tick(len(prompts) / runner.depth / 2)
         self.states = stream.rows(np.array([path[-1] for path in self.tree.paths]))
 
@@ -138,7 +138,8 @@ class _Writer:
         for step in itertools.count(1):
             numbers = np.array(batch)[rows.numbers]
             logits = self.head.logits(rows.states)
-            logits[:, self.suppressed] = -torch.inf
+            if self.suppressed:
+                logits[:, self.suppressed] = -torch.inf
             chosen = _choose(logits, self.sampling.temperature, [self.noises[number] for number in numbers])
             for number, token, state in zip(numbers, chosen.tolist(), rows.states.to("cpu", self.runner.weights.dtype)):
                 self.tokens[number].append(token)

@@ -11,6 +11,8 @@ _WORTH_A_CONVOLUTION = 2**24  # multiply-adds
 
 def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`functional.linear` in the weight's dtype, so that a float32 stream can pass through bfloat16 layers."""
+    if weight.dtype == torch.float16:  # too narrow for Gemma 4's activations
+        weight, bias = weight.float(), None if bias is None else bias.float()
     input = input.to(weight.dtype).contiguous()  # a strided input would make torch copy the weight for every row
     if not (weight.is_cpu and weight.dtype == torch.float32 and input.numel() * len(weight) > _WORTH_A_CONVOLUTION):
         return functional.linear(input, weight, bias)

@@ -8,15 +8,16 @@ import torch
 from editbuild.errors import InputError, import_extra
 
 _BLOCK_ELEMENTS = 2**21  # unpacked in pieces that stay in the CPU's cache
+_GPU_BLOCK_ELEMENTS = 2**26
 _RUN_TYPES = {torch.bfloat16: torch.uint16, torch.float16: torch.uint16, torch.float32: torch.uint8}
 
 
 def check_quantization(config: dict[str, Any]) -> bool:
     """Whether the model is w4a16. Any other quantization is refused by name."""
     scheme = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+    if config.get("quantization") or (scheme and "bits" in scheme and "quant_method" not in scheme):
+        raise InputError("this checkpoint is quantized for MLX, which is not supported; build on the original one")
     if not scheme:
-        if config.get("quantization"):
-            raise InputError("MLX quantization is not supported; use the original checkpoint")
         return False
     method = scheme.get("quant_method", "bitsandbytes" if "load_in_4bit" in scheme else "unknown")
     problems = []
@@ -63,7 +64,7 @@ def dequantize(packed: torch.Tensor, scale: torch.Tensor, columns: int) -> torch
         raise InputError(f"w4a16 weights packed as {packed.dtype} with {scale.dtype} scales are not supported")
     levels = _levels(scale.dtype, packed.device)
     weight = torch.empty(len(packed), columns, dtype=scale.dtype, device=packed.device)
-    step = max(1, _BLOCK_ELEMENTS // columns)
+    step = max(1, (_BLOCK_ELEMENTS if packed.is_cpu else _GPU_BLOCK_ELEMENTS) // columns)
     for words, scales, block in zip(packed.split(step), scale.split(step), weight.split(step)):
         dense = words.clone(memory_format=torch.contiguous_format).flatten()
         runs = dense.view(_RUN_TYPES[scale.dtype]).long().view(len(words), -1)

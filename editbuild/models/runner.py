@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from editbuild.edit import PARTS, Neuron
 from editbuild.errors import InputError
 from editbuild.models import attention
-from editbuild.models.families import matrix_path
+from editbuild.models.families import is_recurrent, matrix_path, mixer_of
 from editbuild.models.kernels import FastLinear
 from editbuild.models.spill import Spillable, SpillStore
 from editbuild.models.tree import Tree
@@ -60,7 +60,7 @@ class _Chunk:
     hidden: Spillable
     arguments: list[Any]  # per layer, what the model's own forward passes to it
     shared_kv: dict[str, tuple[Spillable, ...]] = field(default_factory=dict)
-    rehearsed: list[Spillable] = field(default_factory=list)
+    rehearsed: list[Any] = field(default_factory=list)  # the outputs of the attention and the MLP
 
 
 @dataclass
@@ -115,11 +115,13 @@ class Runner:
     def __init__(self, weights: Weights, spill_folder: Path | None = None) -> None:
         self.weights, self.text = weights, weights.text
         self.depth = len(self.text.layers)
-        self.spill = SpillStore(weights.spare_bytes / 2, spill_folder)
+        self.spill = SpillStore({device: room / 2 for device, room in weights.placement.spare.items()}, spill_folder)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with overriding(self.text.config, "_attn_implementation", attention.NAME), FastLinear():
+        with overriding(self.text.config, "_attn_implementation", attention.NAME), FastLinear(), ExitStack() as stack:
+            if self.weights.is_half:  # only this way do experts go through `linear`
+                stack.enter_context(overriding(self.text.config, "_experts_implementation", "eager"))
             yield
 
     def open(self, tree: Tree, chunk_tokens: int | None = None) -> Stream:
@@ -219,7 +221,7 @@ class Runner:
         step, with a neuron fitted in between, costs almost nothing.
         """
         layer, cache = self.text.layers[index], keys or TreeKeys(stream.tree)
-        device = layer.input_layernorm.weight.device
+        device = self.weights.placement.devices[index]
 
         def fetch(stored: Any) -> Any:
             return tree_map_only(Spillable, lambda item: item.get().to(device), stored)
@@ -231,8 +233,10 @@ class Runner:
             kept, chunk.rehearsed = chunk.rehearsed, []
             with ExitStack() as stack, self._running():
                 if kept:
-                    self._replay(stack, layer, *fetch(kept))
-                elif rehearse:
+                    self._replay(stack, layer, fetch(kept))
+                elif is_recurrent(layer):
+                    self._recur(stack, mixer_of(layer), cache)
+                if rehearse and not kept:
                     self._keep(stack, layer, chunk.rehearsed)
                 if neuron is not None:
                     stack.enter_context(layer.mlp.register_forward_hook(partial(_replace_neuron, neuron)))
@@ -271,19 +275,28 @@ class Runner:
         chunk.hidden = Spillable(self.spill, hidden)
         recompute = torch.is_grad_enabled() and not self.weights.holds_backward_pass(hidden.shape[1])
         for index in keys:
-            stream = checkpoint(through, index, stream, use_reentrant=False) if recompute else through(index, stream)
+            if recompute:
+                stream = checkpoint(through, index, stream, use_reentrant=False, preserve_rng_state=False)
+            else:
+                stream = through(index, stream)
         return stream.chunks[0].hidden.get()[0]
 
     @staticmethod
-    def _replay(stack: ExitStack, layer: Module, attended: torch.Tensor, mlp_output: torch.Tensor) -> None:
-        stack.enter_context(overriding(layer.self_attn, "forward", lambda *_, **__: (attended, None)))
-        stack.enter_context(overriding(layer.mlp, "forward", lambda _: mlp_output))
+    def _recur(stack: ExitStack, mixer: Module, keys: attention.Keys) -> None:
+        own = mixer.forward
+        stack.enter_context(overriding(mixer, "forward", lambda hidden_states, **_: keys.recur(own, hidden_states)))
 
-    def _keep(self, stack: ExitStack, layer: Module, kept: list[Spillable]) -> None:
-        stack.enter_context(
-            layer.self_attn.register_forward_hook(lambda _, __, out: kept.append(Spillable(self.spill, out[0])))
-        )
-        stack.enter_context(layer.mlp.register_forward_hook(lambda _, __, out: kept.append(Spillable(self.spill, out))))
+    @staticmethod
+    def _replay(stack: ExitStack, layer: Module, outputs: list[Any]) -> None:
+        for module, output in zip((mixer_of(layer), layer.mlp), outputs):
+            stack.enter_context(overriding(module, "forward", lambda *_, output=output, **__: output))
+
+    def _keep(self, stack: ExitStack, layer: Module, kept: list[Any]) -> None:
+        def keep(_: object, __: object, output: Any) -> None:
+            kept.append(tree_map_only(torch.Tensor, partial(Spillable, self.spill), output))
+
+        for module in (mixer_of(layer), layer.mlp):
+            stack.enter_context(module.register_forward_hook(keep))
 
     @staticmethod
     def _observe(stack: ExitStack, mlp: Module, view: View) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from editbuild.models.families import mixer_of
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -13,7 +15,7 @@ class Shape:
     hidden: int
     layer_parameters: int  # of all layers
     weight_bytes: int  # with the embeddings
-    largest_layer_bytes: int
+    layer_bytes: list[int]
     key_value_bytes: int  # per token, over all layers
     backward_bytes: int  # per token, what a backward pass keeps of all layers
 
@@ -27,10 +29,10 @@ class Shape:
             width, hidden = matrix.shape
             parameters += sum(parameter.numel() for parameter in layer.parameters())
             backward_bytes += 3 * width * matrix.element_size() + 12 * hidden * 4
-            keys = getattr(layer.self_attn, "k_proj", None)  # a layer may use the keys of an earlier one
+            keys = getattr(mixer_of(layer), "k_proj", None)  # a layer may use the keys of an earlier one
             key_value_bytes += 2 * getattr(keys, "out_features", 0) * matrix.element_size()
-        largest = max(map(_size_in_bytes, layers))
-        return cls(len(layers), hidden, parameters, _size_in_bytes(text), largest, key_value_bytes, backward_bytes)
+        sizes = list(map(_size_in_bytes, layers))
+        return cls(len(layers), hidden, parameters, _size_in_bytes(text), sizes, key_value_bytes, backward_bytes)
 
 
 def _size_in_bytes(module: torch.nn.Module) -> int:

@@ -1,22 +1,26 @@
-"""Keeps tensors in memory up to a budget, and on disk past it."""
+"""Keeps tensors on their device up to a budget, then in the machine's memory, then on disk."""
 
 import shutil
 import tempfile
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 import torch
 
+from editbuild.models.devices import CPU
+
 MOST_DISK_BYTES = 32e9
 
 
 class SpillStore:
-    """A budget of memory, and a temporary file for what is past it."""
+    """A budget of bytes on each device, and a temporary file for what is past them."""
 
-    def __init__(self, budget_bytes: float, folder: Path | None = None) -> None:
-        self.room, self.folder, self.spilled_bytes = budget_bytes, folder, 0
+    def __init__(self, rooms: Mapping[torch.device, float], folder: Path | None = None) -> None:
+        self.rooms = defaultdict(float, rooms)
+        self.folder, self.spilled_bytes = folder, 0
         self.free_offsets: dict[int, list[int]] = defaultdict(list)
 
     @property
@@ -40,9 +44,11 @@ class Spillable:
         self._store, self._size, self._offset = store, tensor.nbytes, -1
         self._shape, self._dtype, self._device = tensor.shape, tensor.dtype, tensor.device
         self._tensor: torch.Tensor | None = None
-        if self._size <= store.room or tensor.requires_grad:
-            self._tensor, store.room = tensor, store.room - self._size
-            return
+        for home in (self._device, CPU):
+            if self._size <= store.rooms[home] or tensor.requires_grad:
+                self._tensor, self._home = tensor.to(home), home
+                store.rooms[home] -= self._size
+                return
         self._slot = 1 << (self._size - 1).bit_length()  # few sizes, so that streams reuse each other's places
         if not store.free_offsets[self._slot]:
             store.free_offsets[self._slot].append(store.spilled_bytes)
@@ -54,7 +60,7 @@ class Spillable:
     def get(self) -> torch.Tensor:
         """The tensor, on the device that it came from."""
         if self._tensor is not None:
-            return self._tensor
+            return self._tensor.to(self._device)
         raw = torch.empty(self._size, dtype=torch.uint8)
         self._store.file.seek(self._offset)
         self._store.file.readinto(raw.numpy().data)  # type: ignore[attr-defined]
@@ -62,6 +68,6 @@ class Spillable:
 
     def __del__(self) -> None:
         if self._tensor is not None:
-            self._store.room += self._size
+            self._store.rooms[self._home] += self._size
         elif self._offset >= 0:
             self._store.free_offsets[self._slot].append(self._offset)

@@ -1,7 +1,9 @@
 """Many token sequences as one prefix tree, so that each distinct token is computed once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,26 @@ class Tree:
     positions: np.ndarray  # [nodes]
     ends: np.ndarray  # [nodes] one past the node's last descendant
     paths: list[np.ndarray]  # per sequence, the node of each position
+    masks: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """Attention keeps them here, so that all layers share them."""
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """[nodes] the node before each, or -1."""
+        parents = np.full(len(self), -1)
+        for path in self.paths:
+            parents[path[1:]] = path[:-1]
+        return parents
+
+    @cached_property
+    def stops(self) -> np.ndarray:
+        """[nodes] whether a sequence ends there, or the tree forks."""
+        stops = np.bincount(self.parents[self.parents >= 0], minlength=len(self)) > 1
+        stops[[path[-1] for path in self.paths if len(path)]] = True
+        return stops
 
     def ancestors(self, nodes: np.ndarray) -> np.ndarray:
         """The sorted `nodes` and every node that one of them sees."""

@@ -7,6 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from editbuild.models.attention import Reach, masked_attention
+from editbuild.models.recurrence import Forward, State, follow_branches
 from editbuild.models.spill import Spillable
 from editbuild.models.tree import Tree
 
@@ -53,7 +54,9 @@ class TreeKeys:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.filled = tree, 0
         self.pairs = torch.empty(0)
-        """[2, kv heads, nodes, dim]: keys, then values."""
+        """[2, kv heads, nodes, dim]: keys, then values. With linear attention, its inputs [copies, nodes, hidden]."""
+        self.states: dict[int, State] = {}
+        """Of linear attention, after each node at which a sequence or a chunk ends or the tree forks."""
 
     def attend(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, reach: Reach) -> torch.Tensor:
         """See `Keys`."""
@@ -62,11 +65,23 @@ class TreeKeys:
         self.pairs[:, :, self.filled : self.filled + keys.shape[1]] = torch.stack([keys, values])
         mixed = []
         for block in queries.split(QUERY_BLOCK, dim=2):
-            nodes = np.arange(self.filled, self.filled + block.shape[2])
-            sight = _sight(self.tree, nodes, reach.window)
+            sight = self._sight(self.filled, self.filled + block.shape[2], reach.window)
             mixed.append(_attend_block(block, self.pairs[0], self.pairs[1], sight, reach.softcap))
-            self.filled += len(nodes)
+            self.filled += block.shape[2]
         return torch.cat(mixed, dim=2)
+
+    def _sight(self, start: int, stop: int, window: int | None) -> _Sight:
+        if (start, stop, window) not in self.tree.masks:
+            self.tree.masks[start, stop, window] = _sight(self.tree, np.arange(start, stop), window)
+        return self.tree.masks[start, stop, window]
+
+    def recur(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
+        """See `Keys`."""
+        if not self.filled:
+            self.pairs = inputs.new_empty(len(inputs), len(self.tree), inputs.shape[2])
+        nodes = np.arange(self.filled, self.filled + inputs.shape[1])
+        self.pairs[:, nodes], self.filled = inputs, self.filled + len(nodes)
+        return follow_branches(forward, self.tree, nodes, inputs, self.states)
 
 
 class LiveNodes:
@@ -105,7 +120,21 @@ class LiveKeys:
         for block, sight in zip(queries.split(QUERY_BLOCK, dim=2), self.live.sights(reach.window)):
             arguments = (block, keys, values, sight, reach.softcap)
             if block.requires_grad and len(sight.keys) > RECOMPUTE_FROM:
-                mixed.append(checkpoint(_attend_block, *arguments, use_reentrant=False))
+                mixed.append(checkpoint(_attend_block, *arguments, use_reentrant=False, preserve_rng_state=False))
             else:
                 mixed.append(_attend_block(*arguments))
         return torch.cat(mixed, dim=2)
+
+    def recur(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
+        """See `Keys`. The constant nodes run again, for the state that they leave may depend on live ones."""
+        tree, live, constant = self.live.tree, self.live.nodes, self.live.constant
+        if not self.constants:
+            return follow_branches(forward, tree, live, inputs, {})
+        stored, states = self.constants.get(), dict[int, State]()
+        early, late = constant[constant < live[0]], constant[constant > live[0]]
+        if len(early):  # apart, so that they need no gradient
+            follow_branches(forward, tree, early, stored[:, early], states)
+        nodes = np.concatenate([late, live])
+        order = np.argsort(nodes)
+        mixed = follow_branches(forward, tree, nodes[order], torch.cat([stored[:, late], inputs], 1)[:, order], states)
+        return mixed[:, np.searchsorted(nodes[order], live)]

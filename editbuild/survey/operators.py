@@ -57,7 +57,7 @@ class Operator:
 
     def turn(self, alpha: torch.Tensor) -> torch.Tensor:
         """The closed form of the angle by which a state turns."""
-        alpha = alpha.double().clamp(-1, 1)
+        alpha = alpha.cpu().double().clamp(-1, 1)  # MPS has no float64
         share = self.removed_share(alpha)
         if self.kind == "projection":
             return alpha.abs().asin()
@@ -111,6 +111,6 @@ def check_contract(
     measured = 2 * torch.atan2(_length(new - old), _length(new + old))  # exact for equal lengths, which is checked too
     if not torch.allclose(_length(new), _length(old), rtol=1e-4):
         raise CheckFailed(f"{operator.name}: a state changed its length")
-    if not ((error := (measured - operator.turn(alpha[moving])).abs()) <= TURN_TOLERANCE).all():
+    if not ((error := (measured.cpu() - operator.turn(alpha[moving])).abs()) <= TURN_TOLERANCE).all():
         raise CheckFailed(f"{operator.name}: a turn is {float(error.max()):.1e} rad from its closed form")
     return torch.zeros_like(alpha).masked_scatter_(moving, measured)

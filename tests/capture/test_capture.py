@@ -233,7 +233,7 @@ def test_a_loaded_model_with_adapters_or_without_a_head_is_refused(built, gemma,
 
 
 def test_the_spill_file_does_not_grow_with_the_number_of_streams(tmp_path):
-    spill = SpillStore(0, tmp_path)
+    spill = SpillStore({}, tmp_path)
     for rows in range(600, 1000):
         tensor = torch.full((rows, 4), float(rows))
         assert torch.equal(Spillable(spill, tensor).get(), tensor)

@@ -79,7 +79,8 @@ def test_running_on_tokens_alone_gives_the_gradient_of_a_whole_pass(checkpoint, 
     monkeypatch.setattr(tree_attention, "QUERY_BLOCK", 16)
     monkeypatch.setattr(tree_attention, "RECOMPUTE_FROM", 50)  # some blocks of each kind
     runner = Runner(Weights(Checkpoint(checkpoint), "float32", memory_gb))
-    runner.spill.room *= memory_gb is None
+    if memory_gb:
+        runner.spill.rooms.clear()
     vectors = (torch.randn(2, 3, 128, generator=torch.Generator().manual_seed(0)) / 20).requires_grad_()
     neurons = {layer: Neuron(5 + layer, *own) for layer, own in zip(layers, vectors)}
     examples = random_examples()

@@ -33,6 +33,10 @@ CASES = {
     "gemma4-12b": ("gemma4_unified", {}),
     "gemma4-e2b": ("gemma4", E2B),
     "gemma4-e4b": ("gemma4", E2B | {"use_double_wide_mlp": False}),
+    "gemma4-26b": (
+        "gemma4",
+        {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32},
+    ),
     "gemma3": ("gemma3", {}),
     "gemma3-text": ("gemma3_text", {}),
     "gemma2": ("gemma2", {"attn_logit_softcapping": 0.05}),
@@ -41,6 +45,8 @@ CASES = {
     "mistral": ("mistral", {"sliding_window": 40}),
     "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3", {"tie_word_embeddings": True}),
+    "qwen3.5": ("qwen3_5", {}),
+    "qwen3.5-text": ("qwen3_5_text", {}),
 }
 
 
@@ -97,7 +103,8 @@ def test_a_tree_in_chunks_equals_separate_forward_passes(checkpoint, memory_gb):
     trunk = rng.integers(107, 1000, 300)
     sequences = [trunk, trunk[:50], *(np.r_[trunk[:cut], rng.integers(107, 1000, 45)] for cut in (0, 10, 10, 280))]
     runner, tree = Runner(Weights(Checkpoint(checkpoint), "float32", memory_gb)), grow_tree(sequences)
-    runner.spill.room *= memory_gb is None
+    if memory_gb:
+        runner.spill.rooms.clear()
     stream, model = runner.open(tree, chunk_tokens=200), helpers.load_model(checkpoint)
     runner.finish([(stream, {})])
     assert runner.weights.streamed == (runner.spill.spilled_bytes > 0) == (memory_gb is not None)
@@ -129,7 +136,9 @@ def int4_but(**changes):
     [
         ({"model_type": "phi3"}, "phi3"),
         ({"model_type": "mixtral", "num_local_experts": 8}, "mixture of experts"),
-        ({"model_type": "gemma4", "text_config": {"enable_moe_block": True}}, "mixture of experts"),
+        ({"model_type": "qwen3_5_moe", "text_config": {"num_experts": 8}}, "mixture of experts"),
+        ({"model_type": "llama", "quantization": {"group_size": 64, "bits": 4}}, "MLX"),
+        ({"model_type": "llama", "quantization_config": {"group_size": 64, "bits": 4, "mode": "affine"}}, "MLX"),
         ({"model_type": "llama", "mlp_bias": True}, "mlp_bias"),
         ({"model_type": "llama", "rope_scaling": {"rope_type": "longrope"}}, "longrope"),
         ({"model_type": "llama", "auto_map": {"AutoModel": "x.Y"}, "architectures": ["Y"]}, "remote code"),
@@ -156,7 +165,9 @@ def test_a_gated_model_gets_one_line(monkeypatch):
         locate("a/b")
 
 
-@pytest.mark.parametrize("name", ["gemma-4-31B-it", "gemma-4-12B", "gemma-4-E2B-it", "gemma-4-E4B-it", "qwen3-0.6B"])
+@pytest.mark.parametrize(
+    "name", ["gemma-4-31B-it", "gemma-4-26B-A4B", "gemma-4-12B", "gemma-4-E2B-it", "gemma-4-E4B-it", "qwen3-0.6B"]
+)
 def test_real_configs_resolve_to_the_text_mlps_alone(data, name, tmp_path):
     (tmp_path / "config.json").write_bytes((data / f"gemma4/config.{name}.json").read_bytes())
     checkpoint = Checkpoint(tmp_path)

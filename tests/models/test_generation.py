@@ -25,7 +25,8 @@ PROMPTS = [SHARED + ending for ending in ("So", "See that", "We will first see t
 def opened(folder, memory_gb=None):
     stored = Checkpoint(folder)
     runner = Runner(Weights(stored, "float32", memory_gb))
-    runner.spill.room *= memory_gb is None
+    if memory_gb:
+        runner.spill.rooms.clear()
     return runner, Chat(stored.tokenizer, None, Markers(), False)
 
 

@@ -43,14 +43,14 @@ def _moments(rows: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
 
 def _factor(moments: torch.Tensor, ridge: float, tokens: int) -> torch.Tensor:
     """Cholesky factor, with a ridge that grows as channels outnumber tokens."""
-    system = moments.double()
+    system = (moments.cpu() if moments.device.type == "mps" else moments).double()  # MPS has no float64
     system.diagonal().add_(ridge * system.trace() / tokens + 1e-30)
     return torch.linalg.cholesky(system)
 
 
 def _solve(factor: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    lower = torch.linalg.solve_triangular(factor, target.double()[:, None], upper=False)
-    return torch.linalg.solve_triangular(factor.T, lower, upper=True)[:, 0].float()
+    lower = torch.linalg.solve_triangular(factor, target.to(factor.device).double()[:, None], upper=False)
+    return torch.linalg.solve_triangular(factor.T, lower, upper=True)[:, 0].float().to(target.device)
 
 
 def _gate(inputs: torch.Tensor, evidence: Evidence) -> tuple[torch.Tensor, float]:

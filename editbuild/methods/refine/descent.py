@@ -12,6 +12,7 @@ import torch
 from editbuild.methods.refine.groups import Group
 from editbuild.methods.refine.stepper import Stepper
 from editbuild.methods.refine.student import Student
+from editbuild.models.devices import moved
 from editbuild.progress import progress, say
 from editbuild.storage.files import digest, replacing
 
@@ -83,7 +84,7 @@ def _batch_order(groups: list[Group], seed: int) -> Iterator[tuple[Group, int]]:
 
 
 def _dot(firsts: list[torch.Tensor], seconds: list[torch.Tensor]) -> float:
-    return sum(float((first * second).sum()) for first, second in zip(firsts, seconds))
+    return sum(float((first * second.to(first.device)).sum()) for first, second in zip(firsts, seconds))
 
 
 def _next_limit(limit: float, pace: float, slope_left: float) -> float:
@@ -165,8 +166,8 @@ class Descent:
         self._saved_at = time.monotonic()
 
     def _load(self) -> None:
-        saved = torch.load(self.path, weights_only=True)
+        saved = torch.load(self.path, "cpu", weights_only=True)
         self.record = _Record(**saved["record"])
         self._set_values(saved["values"])
         for learner, stepper in zip(self.learners, saved["steppers"]):
-            learner.stepper = Stepper(**stepper)
+            learner.stepper = Stepper(**moved(stepper, learner.values.device))

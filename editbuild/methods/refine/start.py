@@ -14,6 +14,7 @@ from editbuild.methods.refine.gate import fit_gate
 from editbuild.methods.refine.groups import Group
 from editbuild.methods.refine.tool_cost import tool_costs
 from editbuild.methods.refine.whitening import Whitening
+from editbuild.models.devices import moved
 from editbuild.models.runner import Runner, View
 from editbuild.models.spill import Spillable
 from editbuild.models.tree_attention import TreeKeys
@@ -52,9 +53,9 @@ class Start:
             torch.save(asdict(self), scratch)
 
     @classmethod
-    def load(cls, path: Path) -> "Start":
-        """What `save` wrote."""
-        saved = torch.load(path, weights_only=True)
+    def load(cls, path: Path, device: torch.device) -> "Start":
+        """What `save` wrote, on whichever device the layer has now."""
+        saved = moved(torch.load(path, "cpu", weights_only=True), device)
         return cls(**saved | {"whitening": Whitening(**saved["whitening"])})
 
 
@@ -126,7 +127,8 @@ class PlainPass:
                 if index in files:
                     if not files[index].exists():
                         self._fit_start(index, costs.get(index)).save(files[index])
-                    if (start := Start.load(files[index])).gate_auc >= CHANCE_AUC:
+                    start = Start.load(files[index], runner.weights.placement.devices[index])
+                    if start.gate_auc >= CHANCE_AUC:
                         starts[index] = start
                 self._pass_layer(index, {layer: start.removal for layer, start in starts.items()})
                 tick(1)
