@@ -6,7 +6,7 @@ LLAMA_SERVER ?= llama-server
 VLLM_SERVE ?= vllm serve
 OLLAMA ?= ollama
 
-.PHONY: install demo demo-gemma4 test test-serving test-gpu fuzz lint bench bench-gpu bench-quality bench-tasks
+.PHONY: install demo demo-gemma4 test test-serving test-gpu fuzz lint bench bench-gpu bench-quality bench-tasks bench-verdicts
 
 install: $(READY)
 
@@ -63,3 +63,7 @@ build/.trl/bin/python: $(READY)
 
 bench-tasks: build/.trl/bin/python
 	TRL_PYTHON=$(CURDIR)/$< $(BIN)/python -m benchmarks.tasks
+	$(BIN)/python -m benchmarks.reach
+
+bench-verdicts: $(READY)
+	$(BIN)/python -m benchmarks.verdicts

@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 from editbuild import Recipe, inspect
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.tree import grow_tree
+from editbuild.models.weights import compute_dtype
 from editbuild.traces.dataset import prepare
 from editbuild.traces.reading import read_traces
 from examples.episodes import episodes
@@ -71,8 +72,9 @@ def write_checkpoint(layers: int) -> Path:
 
 
 def matmul_rate() -> float:
-    """The best of a few bfloat16 products of the MLP's shape, in operations a second."""
-    states, weight, seconds = torch.randn(1024, 5376).bfloat16(), torch.randn(21504, 5376).bfloat16(), []
+    """The best of a few products of the MLP's shape, in the dtype of a build, in operations a second."""
+    dtype = compute_dtype("auto", torch.bfloat16)
+    states, weight, seconds = torch.randn(1024, 5376).to(dtype), torch.randn(21504, 5376).to(dtype), []
     for _ in range(6):
         started = time.perf_counter()
         torch.nn.functional.linear(states, weight)

@@ -16,7 +16,7 @@ from benchmarks import common
 import torch
 
 import editbuild
-from benchmarks import tasks
+from benchmarks import catalogue
 from benchmarks.full_shape import write_checkpoint
 from examples.episodes import episodes
 
@@ -64,9 +64,10 @@ def small_gpu() -> None:
 
 def smollm2() -> None:
     """Real weights, on the travel task."""
-    recipe, out = common.write_recipe("gpu", tasks.recipe_keys("travel")), common.fresh("gpu")
+    travel = catalogue.task("travel")
+    recipe, out = common.write_recipe("gpu", travel.keys), common.fresh("gpu")
     measured("SmolLM2-1.7B: build", lambda: editbuild.build(recipe, out))
-    tried = editbuild.try_prompts(out, tasks.test_file("travel"), max_tokens=tasks.ANSWER_TOKENS["travel"])
+    tried = editbuild.try_prompts(out, travel.test.rows, max_tokens=travel.test.answer_tokens)
     common.report("SmolLM2-1.7B: scores", {arm: tried[arm]["pass_rate"] for arm in ("prompted", "edit")})
 
 

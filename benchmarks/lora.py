@@ -14,7 +14,7 @@ from editbuild.models.runner import Runner
 from editbuild.models.tree_attention import LiveKeys, LiveNodes
 from editbuild.scoring.judge import Batch, backward_divergence, final_states
 from editbuild.scoring.teacher import Teacher
-from editbuild.traces.examples import Example, Region, by_task
+from editbuild.traces.examples import Example, On, Region, by_task
 
 OFF_WEIGHT = 4.0  # of the KL from the plain model on tool tokens
 WARMUP_STEPS = 3
@@ -41,7 +41,7 @@ class _Lesson:
 class Lora:
     """The prompts' common prefix runs once a batch, and the teacher's states are reused where it wrote the text."""
 
-    def __init__(self, runner: Runner, teacher: Teacher, examples: list[Example], on: Region, setup: Setup) -> None:
+    def __init__(self, runner: Runner, teacher: Teacher, examples: list[Example], on: On, setup: Setup) -> None:
         self.runner, self.setup, self.head = runner, setup, Head(runner.weights, runner.weights.dtype)
         tasks, self.lessons = list(by_task(examples).values()), []
         for start in range(0, len(tasks), setup.batch_tasks):
@@ -52,10 +52,13 @@ class Lora:
         self.peft: PeftModel = get_peft_model(runner.weights.model, config)
 
     @torch.no_grad()
-    def _lesson(self, teacher: Teacher, examples: list[Example], on: Region) -> _Lesson:
+    def _lesson(self, teacher: Teacher, examples: list[Example], on: On) -> _Lesson:
         batch = Batch(examples)
         has_next = batch.positions < np.array([len(example.plain) - 1 for example in examples])[batch.owners]
-        on_rows, off_rows = np.flatnonzero((batch.regions == on) & has_next), np.flatnonzero(batch.regions != on)
+        on_rows, off_rows = (
+            np.flatnonzero(on.covers(batch.regions) & has_next),
+            np.flatnonzero(~on.covers(batch.regions)),
+        )
         wanted_on = teacher.states(examples, [example.predicting(on) for example in examples])
         if not (batch.regions == Region.CALL).any():
             return _Lesson(batch, on_rows, wanted_on, off_rows[:0], None)

@@ -13,6 +13,7 @@ import torch
 from peft import PeftModel
 
 import editbuild
+from benchmarks.catalogue import CHAT_ANSWER_TOKENS, CHAT_SPLIT, chat_prompts
 from benchmarks.instructions import CHAT
 from benchmarks.rivals import SteeringVector, train_lora
 from editbuild.capture.job import Job
@@ -35,9 +36,7 @@ from examples.episodes import episodes
 
 ARMS = [*METHODS, "control", "steering", "lora"]
 LORA_RATES = [0.004, 0.002]
-CHAT_SPLIT = {"fit": 64, "tune": 12, "test": 32}
 LARGER_SPLIT = {"fit": 24, "tune": 6, "test": 12}
-ANSWER_TOKENS = 64
 
 
 @torch.no_grad()
@@ -73,9 +72,9 @@ def checker_rates(job: Job, arms: Arms, steering: SteeringVector | None, check: 
         ]
         with arms.using(name):
             if name == "steering":
-                texts = steering.generate(runner, chat, prompts, ANSWER_TOKENS)
+                texts = steering.generate(runner, chat, prompts, CHAT_ANSWER_TOKENS)
             else:
-                texts = [written.text for written in write(runner, chat, prompts, Sampling(ANSWER_TOKENS))]
+                texts = [written.text for written in write(runner, chat, prompts, Sampling(CHAT_ANSWER_TOKENS))]
         rated = rate_answers(chat, prompts, texts, check)
         rates[name] = {"pass": rated["clean_pass_rate"], "repetition": rated["repetition_rate"]}
     return rates
@@ -114,10 +113,7 @@ def run_case(name: str, keys: dict[str, Any], check: Any = None, rates: list[flo
 
 
 def chat(instruction: str, model: str = common.SMALL) -> None:
-    """Defaults were chosen on the self-instruct seed tasks, which are therefore not used here."""
-    records = common.read_jsonl(common.data() / "prompts/self_instruct_user_oriented.jsonl")
-    prompts = [f"{record['instruction']}\n\n{record['instances'][0]['input']}".strip() for record in records]
-    traces = common.write_jsonl("chat.jsonl", sorted(prompts, key=len)[: sum(CHAT_SPLIT.values())])
+    traces = common.write_jsonl("chat.jsonl", chat_prompts()[0])
     keys = {"model": model, "instruction": CHAT[instruction][0], "traces": [str(traces)]}
     # As ours is, the LoRA's rate is searched once and then held for all instructions.
     rates = LORA_RATES if (instruction, model) == ("letter", common.SMALL) else LORA_RATES[:1]

@@ -30,10 +30,11 @@ def mlp_inputs(build: Path) -> tuple[dict[int, torch.nn.Module], dict[int, torch
     seen = {mlp: [] for mlp in mlps.values()}
     for mlp in seen:
         mlp.register_forward_pre_hook(lambda module, inputs: seen[module].append(inputs[0][0]))
-    examples, on = held_out(build, manifest)
+    dataset = held_out(build, manifest)
+    examples, on = dataset.part("test"), dataset.info.on
     for example in examples[:MOST_CALLS]:
         text(input_ids=torch.tensor(example.plain, dtype=torch.long)[None])
-    is_on = np.concatenate([example.regions == on for example in examples[:MOST_CALLS]])
+    is_on = np.concatenate([on.covers(example.regions) for example in examples[:MOST_CALLS]])
     return mlps, {layer: torch.cat(seen[mlp])[is_on] for layer, mlp in mlps.items()}
 
 

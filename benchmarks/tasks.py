@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import common
@@ -17,7 +18,9 @@ import torch
 from peft import PeftModel
 
 import editbuild
+from benchmarks import catalogue
 from benchmarks.lora import Lora, Setup
+from benchmarks.subjects import kept
 from editbuild.capture.job import Job
 from editbuild.capture.model import Loaded
 from editbuild.evaluate.grading import rate_answers
@@ -27,54 +30,38 @@ from editbuild.models.hub import locate
 from editbuild.models.runner import Runner
 from editbuild.models.weights import Weights
 from editbuild.recipe.keys import Markers
+from editbuild.results.trying import ARMS
 from editbuild.scoring.teacher import Teacher
 from editbuild.storage.cache import Cache
 from editbuild.traces.chat import Chat
 from editbuild.traces.messages import Message
 
-ANSWER_TOKENS = {"travel": 12, "work": 12, "ratings": 32}  # enough for the longest right answer
+TASKS = ("travel", "work", "ratings")
 RIVAL_PROMPTS = 128
 CLOSE_ENOUGH = 0.02  # a rival stops once it is this near the prompt's score, which is all that the edit is asked for
 FAST_LORA = Setup(rank=16, targets="all-linear", rate=5e-4, batch_tasks=8, epochs=4)
 
 
-def recipe_keys(task: str) -> dict:
-    folder = common.data() / "tasks" / task
-    instruction = (folder / "instruction.txt").read_text().strip()
-    return {
-        "model": common.LARGE,
-        "instruction": instruction,
-        "placement": "system",
-        "traces": [str(folder / "prompts.txt")],
-    }
-
-
-def test_file(task: str) -> Path:
-    return common.data() / "tasks" / task / "test.jsonl"
-
-
 def edit(task: str) -> dict:
     """The default build, as a whole process."""
-    recipe = common.write_recipe(task, recipe_keys(task))
-    return common.command("build", recipe, "--out", common.fresh(f"tasks/{task}/edit"))
+    return catalogue.task(task).cost()
 
 
 def scores(task: str) -> dict:
     """No edit, the prompt, the edit and its control, through PEFT."""
-    tried = editbuild.try_prompts(common.WORK / f"tasks/{task}/edit/out", test_file(task), None, ANSWER_TOKENS[task])
-    return {arm: tried[arm]["pass_rate"] for arm in ("plain", "prompted", "edit", "control")} | {
-        "tokens_saved": tried["tokens_saved"]
-    }
+    subject = catalogue.task(task)
+    return {arm: subject.score(subject.build(), arm) for arm in ARMS}
 
 
 def accuracy(runner: Runner, task: str, wanted: float) -> float:
     """Of the adapter on the runner's model. It gives up, with the score so far, once `wanted` is out of reach."""
     chat = Chat(runner.weights.checkpoint.tokenizer, None, Markers(), False)
-    rows, passed = common.read_jsonl(test_file(task)), []
+    test, passed = catalogue.task(task).test, []
+    rows = test.rows
     for start in range(0, len(rows), 50):
         some = rows[start : start + 50]
         prompts = [chat.render([Message("user", row["prompt"])]) for row in some]
-        texts = [written.text for written in write(runner, chat, prompts, Sampling(ANSWER_TOKENS[task]))]
+        texts = [written.text for written in write(runner, chat, prompts, Sampling(test.answer_tokens))]
         passed += rate_answers(chat, prompts, texts, None, [row["expect"] for row in some])["passed"]
         if passed.count(False) > (1 - wanted) * len(rows) + 1e-9:
             break
@@ -82,13 +69,15 @@ def accuracy(runner: Runner, task: str, wanted: float) -> float:
 
 
 def wanted_score(task: str) -> float:
-    return part(task, "scores")["prompted"] - CLOSE_ENOUGH
+    subject = catalogue.task(task)
+    return subject.score(subject.build(), "prompted") - CLOSE_ENOUGH
 
 
 def fast_lora(task: str) -> dict:
     """Our generation and loss, but an ordinary LoRA. Imports are not charged, nor is scoring."""
     wanted, began, epochs = wanted_score(task), time.process_time(), []
-    recipe = editbuild.Recipe(**recipe_keys(task), split={"fit": RIVAL_PROMPTS - 1, "tune": 1, "test": 0})
+    split = {"fit": RIVAL_PROMPTS - 1, "tune": 1, "test": 0, "vary": False}
+    recipe = editbuild.Recipe(**catalogue.task(task).keys, split=split)
     job = Job(recipe, Cache(common.fresh(f"tasks/{task}/lora")), Loaded())
     examples, runner = job.examples, job.model.runner
     teacher = Teacher(runner, examples.teacher_states)
@@ -133,19 +122,11 @@ def trl(task: str) -> dict:
 PARTS = {"edit": edit, "scores": scores, "fast_lora": fast_lora, "trl": trl}
 
 
-def part(task: str, name: str) -> dict:
-    path = common.WORK / "tasks" / task / f"{name}.json"
-    if not path.exists():
-        figures = PARTS[name](task)
-        path.write_text(json.dumps(figures))
-        common.report(f"{task} {name}", figures)
-    return json.loads(path.read_text())
-
-
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"  # threads that spin while they wait would count as work
     torch.set_num_threads(1)
-    for argument in sys.argv[1:] or ANSWER_TOKENS:
+    for argument in sys.argv[1:] or TASKS:
         task_name, _, only = argument.partition(":")
         for part_name in [only] if only else PARTS:
-            part(task_name, part_name)
+            path = common.WORK / "tasks" / task_name / f"{part_name}.json"
+            common.report(f"{task_name} {part_name}", kept(path, partial(PARTS[part_name], task_name)))

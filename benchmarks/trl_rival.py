@@ -16,6 +16,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 WRITE_BATCH, TRAIN_BATCH = 8, 8
 ANSWER_TOKENS = 48
 MOST_EPOCHS = 4
+# Without these units, bfloat16 is several times slower than float32.
+HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
+DTYPE = torch.bfloat16 if HAS_BFLOAT16 else torch.float32
 
 
 def read_batches(folder: Path, count: int) -> list[dict]:
@@ -24,7 +27,7 @@ def read_batches(folder: Path, count: int) -> list[dict]:
 
 def write(options: argparse.Namespace) -> None:
     tokenizer = AutoTokenizer.from_pretrained(options.model, padding_side="left")
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=DTYPE)
     system = {"role": "system", "content": (options.task / "instruction.txt").read_text().strip()}
     prompts = (options.task / "prompts.txt").read_text().splitlines()
     options.folder.mkdir(parents=True, exist_ok=True)
@@ -72,14 +75,14 @@ def train(options: argparse.Namespace) -> None:
         learning_rate=options.rate,
         warmup_steps=3,
         gradient_checkpointing=False,  # on by default, and a third slower
-        bf16=True,
+        bf16=HAS_BFLOAT16,
         use_cpu=True,
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
     )
     SFTTrainer(
-        AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.bfloat16),
+        AutoModelForCausalLM.from_pretrained(options.model, dtype=DTYPE),
         config,
         train_dataset=Dataset.from_list(rows),
         peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),

@@ -24,6 +24,7 @@ _RUNTIME_BYTES, _IMPORT_SECONDS = 0.7e9, 5
 _ELEMENTWISE_OPERATIONS = 33_000  # what a layer's other work takes, per channel of the stream, in a product's units
 _LOAD_OPERATIONS = 1000  # likewise, to read and unpack a weight
 _PACKED_BYTES = 0.5 + 2 / 32  # of a w4a16 weight, with its share of a scale
+_TOKENS_TO_WRITE_A_PROMPT = 45  # with its share of the request, and of the lines that are not kept
 _PARTS = ("fit", "tune", "test")
 _STEP_TOKENS, _MOST_TRAINED_TOKENS = 512, 2**15
 
@@ -42,7 +43,7 @@ class _Tokens:
         if not examples:
             return cls(0, 0, 0, 0)
         written = answer_tokens * sum(int(example.starts[-1] > 0) for example in examples)
-        on = sum(int((example.regions == dataset.info.on).sum()) for example in examples)
+        on = sum(int(dataset.info.on.covers(example.regions).sum()) for example in examples)
         plain = len(grow_tree([example.plain for example in examples]))
         teacher = len(grow_tree([example.teacher for example in examples]))
         return cls(plain + written, teacher + written, on + written, written)
@@ -58,7 +59,8 @@ def _forward_tokens(recipe: Recipe, dataset: Dataset, answer_tokens: int) -> flo
         total += entry.tuning_passes * tune.plain
     if fit.written:
         total += answers * (tune.teacher + test.teacher) + (answers - 1) * (fit.plain + fit.teacher)
-    return total
+    total += _Tokens.of(dataset.variants_of("fit"), dataset, 0).plain
+    return total + _TOKENS_TO_WRITE_A_PROMPT * len(dataset.info.written_prompts)
 
 
 def _matmul_rate(dtype: torch.dtype) -> float:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 
 from editbuild.models.hub import locate
-from editbuild.recipe.keys import Recipe
+from editbuild.recipe.keys import Recipe, RegionNames
 from editbuild.results.cost import Cost
 from editbuild.traces.background import read_traces_while
 from editbuild.traces.dataset import obstacle, prepare
 from editbuild.traces.examples import Example, Region
+from editbuild.traces.written import add_written, prompts_missing
 
 if TYPE_CHECKING:
     from editbuild.models.checkpoint import Checkpoint
@@ -50,7 +51,7 @@ class Inspection(TypedDict):
     used: int
     before_first_edit: int
     after_first_edit: int
-    region: str
+    region: RegionNames
     thinking: bool
     markers: dict[str, str]
     split: dict[str, list[str]]
@@ -80,6 +81,8 @@ def inspect(recipe: Recipe | str | Path, overrides: Mapping[str, object] | None 
     from editbuild.cost import estimate_cost
     from editbuild.models.checkpoint import Checkpoint
 
+    missing = prompts_missing(recipe, traces)
+    add_written(traces, [f"(The model will write prompt number {number + 1} here.)" for number in range(missing)])
     checkpoint = Checkpoint(locate(recipe.model_location, recipe.revision, weights=False))
     dataset = prepare(recipe, traces, checkpoint.tokenizer, checkpoint.text_config.max_position_embeddings)
     info, counts = dataset.info, dataset.info.counts

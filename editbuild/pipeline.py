@@ -1,6 +1,7 @@
 """A build from end to end. Torch is imported only when a stage that needs the model is stale."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,8 +25,8 @@ from editbuild.methods.tuning_score import DECISIONS_FILE, score_edit
 from editbuild.progress import say
 from editbuild.recipe.keys import Recipe
 from editbuild.report.page import write_report
-from editbuild.scoring.verdict import closing_line
-from editbuild.storage.cache import Cache, cache_folder
+from editbuild.scoring.verdict import closing_line, region_advice
+from editbuild.storage.cache import Cache, Stored, cache_folder
 from editbuild.storage.files import json_bytes, sha256_file
 from editbuild.storage.reading import read_json
 from editbuild.storage.replaceable import require_replaceable
@@ -106,16 +107,18 @@ def solve(job: Job, fitted: Fitted, choices: Choices) -> Solved:
     recipe = job.recipe
     solver = solver_for(fitted, recipe, choices, job.cache)
     doses, dose = None, recipe.write.dose
+
+    def scored_at(dose: float) -> Mapping[str, Stored]:
+        return job.cache.run(score_edit, job.examples, job.model, solver, dose)
+
     if dose == "auto":
-        if solver.dose_steps:
-            doses = job.cache.run(try_doses, job.examples, job.model, solver)[DOSES_FILE]
-        else:
-            doses = job.cache.run(score_edit, job.examples, job.model, solver, 1.0)[DOSES_FILE]
-        dose = best_dose(read_doses(doses.path))
+        searched = job.cache.run(try_doses, job.examples, job.model, solver) if solver.dose_steps else scored_at(1.0)
+        doses = searched[DOSES_FILE]
+        dose = best_dose(read_doses(doses.path), lambda: region_advice(read_json(scored_at(1.0)[DECISIONS_FILE].path)))
 
     decisions = None
     if recipe.write.needs_tuning_tasks:  # otherwise a new dose needs no model, and that is worth keeping
-        decisions = read_json(job.cache.run(score_edit, job.examples, job.model, solver, dose)[DECISIONS_FILE].path)
+        decisions = read_json(scored_at(dose)[DECISIONS_FILE].path)
     return Solved(recipe, choices, replace(fitted, doses=doses), dose, solver.solve(dose), closing_line(decisions))
 
 

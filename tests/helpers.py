@@ -12,9 +12,11 @@ import transformers
 
 from editbuild.capture.statistics import Statistics
 from editbuild.recipe.new_file import toml_value
+from editbuild.traces.examples import On
 from examples.trained_gemma import INSTRUCTION
 
 ROOT = Path(__file__).parent.parent
+ON_THOUGHT, ON_REPLY = On.named("thought"), On.named("reply")
 
 
 def write_recipe(folder, model, traces, name="recipe", **keys):
@@ -91,7 +93,7 @@ def log_probabilities(model, examples, on, instructed=False):
     for example in examples:
         tokens, offset = (example.teacher, example.offset) if instructed else (example.plain, 0)
         logits = model(as_ids(tokens), use_cache=False).logits[0]
-        parts.append(logits[np.flatnonzero(example.regions == on) + offset].double().log_softmax(-1))
+        parts.append(logits[np.flatnonzero(on.covers(example.regions)) + offset].double().log_softmax(-1))
     return torch.cat(parts)
 
 
@@ -99,7 +101,7 @@ def shifts_by_task(model, examples, on):
     """Per task, the sum [layers, hidden] of teacher minus plain over ON positions, and their count."""
     tasks = {}
     for s in examples:
-        at = np.flatnonzero(s.regions == on)
+        at = np.flatnonzero(on.covers(s.regions))
         shift = (layer_outputs(model, s.teacher)[:, at + s.offset] - layer_outputs(model, s.plain)[:, at]).sum(1)
         total, count = tasks.get(s.task, (0, 0))
         tasks[s.task] = (total + shift.double().numpy(), count + len(at))
@@ -115,7 +117,7 @@ def local_writes(plain, edited, examples, on):
     """[layers, hidden]: each edited layer minus the unedited layer on the same input, averaged over ON positions."""
     total, count = 0, 0
     for s in examples:
-        at, differences, hooks = np.flatnonzero(s.regions == on), [], []
+        at, differences, hooks = np.flatnonzero(on.covers(s.regions)), [], []
         for old, new in zip(decoder(plain).layers, decoder(edited).layers):
 
             def compare(_, args, kwargs, out, new=new, at=at, differences=differences):

@@ -40,7 +40,9 @@ def case(request, tmp_path_factory, logs):
         )
     dataset, model = helpers.statistics_of(build).dataset, helpers.load_model(checkpoint)
     example = dataset.part("test")[0]
-    prompts = [example.plain[: at + 1].tolist() for at in np.flatnonzero(example.regions == dataset.info.on)[2:40:8]]
+    prompts = [
+        example.plain[: at + 1].tolist() for at in np.flatnonzero(dataset.info.on.covers(example.regions))[2:40:8]
+    ]
     with torch.no_grad():
         expected = {
             arm: [adapted(helpers.as_ids(prompt)).logits[0, -1].log_softmax(-1) for prompt in prompts]

@@ -38,7 +38,7 @@ def model_card(manifest: Manifest, arm: str) -> str:
         _PURPOSES[arm],
         _fenced(manifest.recipe.instruction, "text"),
         f"It was made with editbuild's `{manifest.recipe.write.method}` method. The edit replaces one MLP neuron in "
-        f"each of {len(manifest.layers)} layers, and is fitted to act inside each {manifest.region}. "
+        f"each of {len(manifest.layers)} layers, and is fitted to act inside each {manifest.on}. "
         "The base model's licence applies.",
         "## Use",
         "With `adapter` as this folder's path or Hub id:",

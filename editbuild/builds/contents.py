@@ -79,7 +79,10 @@ def _write_inputs(build: Path, solved: Solved, source: Source, adapter_hashes: d
     for name, file in solved.inputs.items():
         link_or_copy(file.path, build / name)
     write_bytes(build / folder.SOURCE, json_bytes(source.model_dump()))
-    write_bytes(build / folder.TEMPLATE, solved.fitted.statistics.header.dataset.template.encode())
+    info = solved.fitted.statistics.header.dataset
+    write_bytes(build / folder.TEMPLATE, info.template.encode())
+    if info.written_prompts:
+        write_bytes(build / folder.PROMPTS, "".join(f"{prompt}\n" for prompt in info.written_prompts).encode())
     edit = f"edit/{folder.WEIGHTS}"  # ties these inputs to this build
     write_checksums(build / folder.INPUT_SUMS, solved.input_hashes | {edit: adapter_hashes[edit]})
 

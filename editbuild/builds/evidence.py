@@ -13,7 +13,7 @@ from editbuild.recipe.settings import validated
 from editbuild.storage.cache import Stored
 from editbuild.storage.files import sha256_file
 from editbuild.storage.reading import read_json
-from editbuild.traces.examples import Dataset, Example, Region, TaskSplit
+from editbuild.traces.examples import Dataset, TaskSplit
 
 
 def input_hashes(build: Path, manifest: Manifest) -> dict[str, str]:
@@ -40,15 +40,14 @@ def stored_dataset(build: Path, manifest: Manifest) -> Dataset:
     return Statistics(stored_input(build, manifest, folder.STATISTICS)).dataset
 
 
-def held_out(build: Path, manifest: Manifest) -> tuple[list[Example], Region]:
-    """The test tasks' examples, and the region that is ON."""
+def held_out(build: Path, manifest: Manifest) -> Dataset:
+    """The stored tokens, if their test tasks can be scored."""
     if not (build / folder.STATISTICS).exists():
         raise InputError(f"{build / folder.STATISTICS}: missing; probe needs the build's private inputs")
     dataset = stored_dataset(build, manifest)
-    examples = dataset.part("test")
-    if not any((example.regions == dataset.info.on).any() for example in examples):
+    if not any(dataset.info.on.covers(example.regions).any() for example in dataset.part("test")):
         raise InputError(f"{build} has no test task with ON tokens; build it with a larger split.test")
-    return examples, dataset.info.on
+    return dataset
 
 
 def task_split(build: Path, manifest: Manifest) -> TaskSplit | None:

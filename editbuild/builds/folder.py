@@ -15,11 +15,12 @@ GGUF, MODELFILE = "gguf", "Modelfile"
 INPUTS, EVIDENCE = "inputs", "evidence"
 STATISTICS, TUNING, DOSES = "inputs/statistics.safetensors", "inputs/tuning.safetensors", "inputs/doses.json"
 SOURCE, TEMPLATE, INPUT_SUMS = "inputs/source.json", "inputs/chat_template.jinja", "inputs/SHA256SUMS"
+PROMPTS = "inputs/prompts.txt"
 HASHED_INPUTS = (STATISTICS, TUNING, DOSES)
 EVIDENCE_KINDS = ("probe", "served", "try", "example", "compare")
 REPORT, EVIDENCE_LOCK = "evidence/report.html", "evidence/.lock"
 
-WRITTEN_FILES = frozenset({*SUMMED_FILES, *HASHED_INPUTS, SUMS, SOURCE, TEMPLATE, INPUT_SUMS, REPORT})
+WRITTEN_FILES = frozenset({*SUMMED_FILES, *HASHED_INPUTS, SUMS, SOURCE, TEMPLATE, PROMPTS, INPUT_SUMS, REPORT})
 """What every rebuild replaces."""
 
 

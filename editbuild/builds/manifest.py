@@ -9,12 +9,12 @@ from editbuild.builds.folder import ARMS, INPUT_SUMS, MANIFEST, WEIGHTS
 from editbuild.errors import InputError
 from editbuild.methods.dose import DosePoint
 from editbuild.models.info import Count, ModelInfo
-from editbuild.recipe.keys import Recipe
+from editbuild.recipe.keys import Recipe, RegionNames
 from editbuild.recipe.settings import Table, validated
 from editbuild.scoring.verdict import closing_line
 from editbuild.storage.files import digest, sha256_file
 from editbuild.storage.reading import read_json
-from editbuild.traces.examples import TaskSplit
+from editbuild.traces.examples import On, TaskSplit
 
 FORMAT_VERSION = 2
 SOLVER_VERSION = 1
@@ -79,7 +79,7 @@ class Manifest(Table):
     name: str
     recipe: Recipe
     model: ModelInfo
-    region: Literal["thought", "reply"]
+    region: RegionNames
     thinking: bool
     dose: float = Field(gt=0)
     dose_curve: list[DosePoint]
@@ -96,6 +96,11 @@ class Manifest(Table):
     spared_layers: list[Count] = Field(default_factory=list)
     """Those that would have written nothing, and keep their old neuron."""
     _stamp: str = PrivateAttr("")
+
+    @property
+    def on(self) -> On:
+        """Where the edit fires."""
+        return On.named(self.region)
 
     def served_name(self, arm: str) -> str:
         """Carries the content hash, because vLLM's prefix cache is keyed on an adapter's name."""

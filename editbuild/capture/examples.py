@@ -64,7 +64,7 @@ class Examples:
     def for_tuning(self) -> list[Example]:
         """The tuning tasks' examples, which must hold ON tokens."""
         examples = self.dataset.part("tune")
-        if not any((example.regions == self.dataset.info.on).any() for example in examples):
+        if not any(self.dataset.info.on.covers(example.regions).any() for example in examples):
             raise InputError(
                 f"too few tasks: split.tune gets no task with ON tokens of the {self.dataset.info.counts.get('tasks')} "
                 'read, and write.dose = "auto" and "refine" need one'
@@ -72,16 +72,22 @@ class Examples:
         return examples
 
 
-@stage("examples", version=2)
+@stage("examples", version=3)
 def label_examples(work: Work, corpus: Corpus, model: "Model", processes: Processes) -> None:
     """Write EXAMPLES_FILE, and beside it any files of the teacher's states."""
     from editbuild.capture.completions import Completions
+    from editbuild.capture.prompt_writing import written_prompts
     from editbuild.traces.dataset import obstacle, prepare, require_on_tokens
+    from editbuild.traces.written import add_written, prompts_missing
 
     recipe, traces, checkpoint = corpus.recipe, corpus.traces, model.checkpoint
     context = checkpoint.text_config.max_position_embeddings
+    if missing := prompts_missing(recipe, traces):
+        add_written(traces, written_prompts(recipe, model.runner, missing, processes, work.scratch))
     dataset = prepare(recipe, traces, checkpoint.tokenizer, context)
     cause = obstacle(dataset, recipe)  # known before any completion is written
+    if cause and len(traces.written) < missing:
+        cause = f"the model wrote only {len(traces.written)} usable prompts, so give more as traces; {cause}"
     if cause:
         raise InputError(cause)
 

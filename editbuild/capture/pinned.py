@@ -38,7 +38,7 @@ def open_pinned(path: Path, recipe: Recipe, corpus: Corpus, cache: Cache) -> Sta
     statistics = Statistics(copy)
 
     # A key that is newer than the file was at its default then.
-    blank = Recipe(model="-", instruction="-", traces=["-"])
+    blank = Recipe(model="-", instruction="-")
     captured = flattened(blank) | sample_inputs(blank.layers, blank.gate.tokens) | statistics.header.inputs
     wanted = corpus.inputs | sample_inputs(recipe.layers, recipe.gate.tokens)
     changed = [key for key in wanted if captured[key] != wanted[key]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from editbuild.storage.files import digest
-from editbuild.traces.examples import Example, Region
+from editbuild.traces.examples import Example, On, Region
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ def _hashes(example: Example, seed: int) -> np.ndarray:
     return mix(np.cumsum(mix(placed)) + np.uint64(int(digest(seed, example.task)[:16], 16)))
 
 
-def _strata(examples: list[Example], on: Region, most: int, seed: int) -> dict[str, np.ndarray]:
+def _strata(examples: list[Example], on: On, most: int, seed: int) -> dict[str, np.ndarray]:
     """For each kind of token, the `most` with the lowest hashes, as rows of hash, example and position."""
     strata = dict.fromkeys(("on", "first", "completion", "prompt"), np.empty((0, 3), np.uint64))
     for number, example in enumerate(examples):
         regions, positions = example.regions, np.arange(len(example.plain), dtype=np.uint64)
         rows = np.column_stack([_hashes(example, seed), np.full_like(positions, number), positions])
         members = {
-            "on": regions == on,
+            "on": on.covers(regions),
             "first": (positions == 0) & (regions == Region.PROMPT),
-            "completion": (regions > Region.EARLIER) & (regions != on),
+            "completion": (regions > Region.EARLIER) & ~on.covers(regions),
             "prompt": (positions > 0) & (regions == Region.PROMPT),
         }
         for name, mask in members.items():
@@ -53,7 +53,7 @@ def _strata(examples: list[Example], on: Region, most: int, seed: int) -> dict[s
     return strata
 
 
-def sample_tokens(examples: list[Example], on: Region, on_count: int, off_count: int, seed: int) -> Sample:
+def sample_tokens(examples: list[Example], on: On, on_count: int, off_count: int, seed: int) -> Sample:
     """ON tokens uniformly. OFF tokens half from completions, which are few and sit next to the ON ones."""
     strata = _strata(examples, on, max(on_count, off_count), seed)
     starts = strata["first"][: min(4, off_count // 8)]

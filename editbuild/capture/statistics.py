@@ -101,7 +101,7 @@ class Statistics(Examples):
         """[tokens] which tokens of the gate sample are ON."""
         if "sample.regions" not in self.file.names:
             raise InputError(f"{self.file.path}: holds no capture, which this method needs; run `editbuild capture`")
-        on = self.file.array("sample.regions", np.uint8).ravel() == self.header.dataset.on
+        on = self.header.dataset.on.covers(self.file.array("sample.regions", np.uint8).ravel())
         if on.all() or not on.any() or len(on) > MOST_SAMPLED_TOKENS:
             raise InputError(
                 f"{self.file.path}: the gate sample needs ON and OFF tokens, and {MOST_SAMPLED_TOKENS} at most"

@@ -11,7 +11,7 @@ from editbuild.capture.sampling import Sample, task_numbers
 from editbuild.models.runner import Runner, View
 from editbuild.models.tree import Tree, grow_tree
 from editbuild.models.units import Unit
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On
 
 
 def sampled_nodes(sample: Sample, unit: Unit, paths: list[np.ndarray], teacher: bool = False) -> np.ndarray:
@@ -39,7 +39,7 @@ class _Nodes:
     sampled: np.ndarray  # those of the gate sample
 
 
-def _plan(unit: Unit, on: Region, sample: Sample) -> tuple[Tree, _Nodes]:
+def _plan(unit: Unit, on: On, sample: Sample) -> tuple[Tree, _Nodes]:
     examples = unit.examples
     plain = [example.plain for example in examples]
     tree = grow_tree(plain + [example.teacher_through(on) for example in examples])
@@ -47,7 +47,7 @@ def _plan(unit: Unit, on: Region, sample: Sample) -> tuple[Tree, _Nodes]:
 
     on_nodes, twins, tasks = [], [], []
     for example, task, path, teacher_path in zip(examples, task_numbers(examples), plain_paths, teacher_paths):
-        positions = np.flatnonzero(example.regions == on)
+        positions = np.flatnonzero(on.covers(example.regions))
         on_nodes.append(path[positions])
         twins.append(teacher_path[positions + example.offset])
         tasks.append(np.full(len(positions), task, np.int64))
@@ -104,7 +104,7 @@ class _Sums:
 
 @torch.no_grad()
 def run_unit(
-    runner: Runner, unit: Unit, layers: list[int], on: Region, sample: Sample, tick: Callable[[float], None]
+    runner: Runner, unit: Unit, layers: list[int], on: On, sample: Sample, tick: Callable[[float], None]
 ) -> dict[str, np.ndarray]:
     """Run the unit with and without the instruction. Returns the sums of each of `layers`, by name."""
     tree, nodes = _plan(unit, on, sample)

@@ -30,7 +30,7 @@ def _show_built(build: "Build") -> None:
     path = Path(os.path.relpath(build.path)) if build.path.is_relative_to(Path.cwd()) else build.path
     line(
         f"built {path}: {3 * len(manifest.layers)} matrices, {manifest.recipe.write.method}, dose "
-        f"{manifest.dose:g}, ON in each {manifest.region}"
+        f"{manifest.dose:g}, ON in each {manifest.on}"
     )
     if manifest.spared_layers:
         line(f"left as they were, since they would write nothing: layers {', '.join(map(str, manifest.spared_layers))}")
@@ -69,12 +69,15 @@ def _show_exported(files: dict[str, Path]) -> None:
 def init(
     model: Annotated[str, Option(help="A Hub id or checkpoint folder.")],
     instruction: Annotated[str, Option(help="The text whose effect the edit should carry.")],
-    traces: Annotated[list[str], Option(help="A log file, folder or glob, or a file of prompts; repeatable.")],
+    traces: Annotated[
+        list[str] | None,
+        Option(help="A log file, folder or glob, or a file of prompts; repeatable. Default: the model writes prompts."),
+    ] = None,
     recipe: Annotated[Path, Argument(help="The file to write.")] = Path("recipe.toml"),
     chat_template: Annotated[str | None, Option(help="A Jinja file, or builtin:chatml.")] = None,
 ) -> None:
     """Write a commented recipe."""
-    _show_started(editbuild.init(recipe, model, instruction, traces, chat_template))
+    _show_started(editbuild.init(recipe, model, instruction, traces or [], chat_template))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The `inspect` command."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import editbuild
@@ -24,7 +25,7 @@ _COLOURS = {
 _SPAN_CHARS, _SPANS = 240, 14
 
 
-def _sample(sample: "Sample", on: str) -> None:
+def _sample(sample: "Sample", on: Sequence[str]) -> None:
     from rich.console import Console
     from rich.text import Text
 
@@ -35,8 +36,8 @@ def _sample(sample: "Sample", on: str) -> None:
             if len(span["text"]) <= _SPAN_CHARS
             else f"{span['text'][: _SPAN_CHARS // 2]} ... {span['text'][-_SPAN_CHARS // 2 :]}"
         )
-        label = "" if console.is_terminal else f"[{span['region']}{' ON' * (span['region'] == on)}]"
-        text.append(inert(label + body), "bold green" if span["region"] == on else _COLOURS[span["region"]])
+        label = "" if console.is_terminal else f"[{span['region']}{' ON' * (span['region'] in on)}]"
+        text.append(inert(label + body), "bold green" if span["region"] in on else _COLOURS[span["region"]])
     console.print(text)
 
 
@@ -50,20 +51,21 @@ def _time(cost: "Cost") -> str:
 
 
 def _show_inspection(result: "Inspection") -> None:
+    from editbuild.recipe.keys import as_list
     from editbuild.traces.losses import MOST_LOST
 
-    cost, on = result["cost"], result["region"]
+    cost, on = result["cost"], as_list(result["region"])
     line("read {tasks} tasks, {calls} calls, {thoughts} thoughts, {tool_calls} tool calls".format(**result))
     line("split: " + ", ".join(f"{len(tasks)} {name}" for name, tasks in result["split"].items()) + " tasks")
     line(
         "using {used} calls: {before_first_edit} before the first file edit, {after_first_edit} after".format(**result)
     )
     print_blocks([f"left out {count} calls: {reason}" for reason, count in result["dropped"].items()])
-    states = {on: "ON (green)", "earlier": "neither"}
+    states = {"earlier": "neither"} | {region: "ON (green)" for region in on}
     print_blocks(
         [tables.grid(["region", "tokens", "gate"], [[r, n, states.get(r, "OFF")] for r, n in result["tokens"].items()])]
     )
-    if not result["tokens"][on] and not result["cannot_build"]:
+    if not any(result["tokens"][region] for region in on) and not result["cannot_build"]:
         line("the model has yet to write the completions of these prompts, so they have no ON tokens")
     line(
         f"build: {_time(cost)}{cost['operations'] / 1e12:.3g} TFLOP in {cost['dtype']}, "

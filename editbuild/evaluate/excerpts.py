@@ -9,17 +9,17 @@ from editbuild.evaluate.measure import Columns
 from editbuild.results.probe import MarkedAnswer, Piece, SampleToken
 from editbuild.scoring.answers import Answer
 from editbuild.scoring.judge import Batch
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On
 
 ANSWERS_KEPT = 8
 _PROMPT_TOKENS, _PROMPT_CHARS = 256, 400
 _BEFORE, _AFTER = 60, 300  # tokens around the place of interest
 
 
-def gate_sample(batch: Batch, gates: Columns, on: Region, tokenizer: Tokenizer) -> list[SampleToken]:
+def gate_sample(batch: Batch, gates: Columns, on: On, tokenizer: Tokenizer) -> list[SampleToken]:
     """Part of the batch's first call that has ON tokens, if any has."""
     for example, path in zip(batch.examples, batch.plain.paths):
-        active = example.regions == on
+        active = on.covers(example.regions)
         if not active.any():
             continue
         strengths = np.abs([values[path] for key, values in gates.items() if key.startswith("activation")])

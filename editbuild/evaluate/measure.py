@@ -26,6 +26,7 @@ class Measured:
     columns: Columns  # each [scored positions]; see `_figures`
     gates: Columns  # `gate.<layer>` and `activation.<layer>` of the edit's neurons, each [plain nodes]
     answers: dict[str, list[Answer]]  # by arm, in the same order
+    states: dict[str, torch.Tensor]  # by pass, [scored positions, hidden]
 
 
 @torch.no_grad()
@@ -49,7 +50,7 @@ def measure(arms: Arms, runner: Runner, head: Head, batch: Batch, neurons: dict[
 
     columns = {key: np.concatenate(parts) for key, parts in pieces.items()}
     answers = {arm: answers_in(batch, Choices.joined(parts)) for arm, parts in choices.items()}
-    return Measured(columns, dict(gates), answers)
+    return Measured(columns, dict(gates), answers, states)
 
 
 def _final_states(

@@ -12,7 +12,7 @@ from editbuild.models.head import Head
 from editbuild.models.runner import Runner
 from editbuild.models.tree import grow_tree
 from editbuild.models.units import plan_units
-from editbuild.traces.examples import Example, Region, Start
+from editbuild.traces.examples import Example, On, Region, Start
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Point:
     tokens: tuple[int, ...]
 
 
-def decision_points(examples: list[Example], on: Region, longest: int, most: int) -> list[Point]:
+def decision_points(examples: list[Example], on: On, longest: int, most: int) -> list[Point]:
     """Up to `most` of each kind, evenly spread over the calls, that fit a context of `longest` tokens."""
     places: dict[str, list[tuple[Example, int]]] = {}
     for example in examples:
@@ -32,8 +32,8 @@ def decision_points(examples: list[Example], on: Region, longest: int, most: int
         kinds = {
             "start of turn": example.starts == Start.TURN,
             "start of step": example.starts == Start.STEP,
-            f"inside {on.name.lower()}": inside & (example.regions == on),
-            "inside tool call": inside & (example.regions == Region.CALL),
+            f"inside {on}": inside & on.covers(example.regions),
+            "inside tool call": inside & (example.regions == Region.CALL) & (Region.CALL not in on),
         }
         for kind, mask in kinds.items():
             for at in np.flatnonzero(mask[: longest - 1]).tolist():

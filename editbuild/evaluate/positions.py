@@ -5,7 +5,7 @@ import numpy as np
 from editbuild.evaluate.measure import Columns, Measured
 from editbuild.scoring.intervals import ratio_interval
 from editbuild.scoring.judge import Batch
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On, Region
 
 
 def labelled_columns(batch: Batch, measured: Measured, task_numbers: dict[str, int]) -> Columns:
@@ -26,11 +26,11 @@ def labelled_columns(batch: Batch, measured: Measured, task_numbers: dict[str, i
 class Positions:
     """Columns and row masks, each [positions]."""
 
-    def __init__(self, parts: list[Columns], on: Region) -> None:
+    def __init__(self, parts: list[Columns], on: On) -> None:
         self._columns: Columns = {}
         for key in parts[0]:
             self._columns[key] = np.concatenate([part[key] for part in parts])
-        self.on = self["region"] == on
+        self.on = on.covers(self["region"])
         self.off = ~self.on & (self["region"] != Region.EARLIER)
         self.calls = self["region"] == Region.CALL
 

@@ -11,6 +11,7 @@ from editbuild.evaluate.arms import Model, Tokenizer, load_arms
 from editbuild.evaluate.excerpts import gate_sample, worst_answers
 from editbuild.evaluate.measure import PASSES, measure
 from editbuild.evaluate.positions import Positions, labelled_columns
+from editbuild.evaluate.settings import Settings
 from editbuild.evaluate.verdict import judge_probe
 from editbuild.models.head import Head
 from editbuild.models.runner import Runner
@@ -31,11 +32,12 @@ def probe(
     """Score the written edit and control on the test tasks, and add the result to the build's report."""
     build = Path(build)
     manifest = read_manifest(build)
-    examples, on = held_out(build, manifest)
+    dataset = held_out(build, manifest)
+    examples, on, settings = dataset.part("test"), dataset.info.on, Settings(dataset.variants_of("test"))
     neurons = {layer.layer: layer.neuron for layer in manifest.layers}
     task_numbers = {task: number for number, task in enumerate(by_task(examples))}
     groups = batches(examples, prompt_positions=PROMPT_POSITIONS)
-    work = len(PASSES) * sum(len(batch.plain) for batch in groups)
+    work = len(PASSES) * sum(len(batch.plain) for batch in groups) + settings.tokens
 
     parts = []
     sample: list[SampleToken] = []
@@ -48,6 +50,8 @@ def probe(
             sample = sample or gate_sample(batch, measured.gates, on, arms.tokenizer)
             for arm, own in measured.answers.items():
                 answers[arm] += own
+            settings.remember(batch, measured.states["prompted"], measured.states["plain"])
+        elsewhere = settings.score(arms, runner, head, answers["edit"], on, tick)
 
     table = Positions(parts, on)
     protocol = figures.protocol_chances(table)
@@ -58,6 +62,7 @@ def probe(
             edit=count_decisions(answers["edit"], on),
             control=count_decisions(answers["control"], on),
         ),
+        settings=elsewhere,
         syntax=figures.check_syntax(table, protocol),
         tokens_saved=median_low(example.offset for example in examples),
         instruction=figures.instruction_effect(table),

@@ -44,7 +44,8 @@ def probe_server(
     """Score a running vLLM against the local model, and add the result to the build's report."""
     build = Path(build)
     manifest = read_manifest(build)
-    examples, on = held_out(build, manifest)
+    dataset = held_out(build, manifest)
+    examples, on = dataset.part("test"), dataset.info.on
     shifts: dict[str, list[Shift]] = {"edit": [], "control": []}
     with closing(Server(url, timeout)) as server:
         names, longest = _names(server, manifest)

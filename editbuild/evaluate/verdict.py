@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from editbuild.results.decisions import Judgement
-from editbuild.results.probe import ProbeFigures
+from editbuild.results.probe import SETTINGS, ProbeFigures, SettingFigures
 from editbuild.results.trying import Arm, ArmAnswers, TryVerdict
 from editbuild.scoring.verdict import is_worse_than_none, judge_decisions, judgement
 
+FADES_BELOW = 0.8  # choices kept in a setting, as a share of those kept without it
 PROMPT_FAILS_UP_TO = 0.5  # the prompted model's pass rate
 MATCHES_FROM = 0.9  # an arm's passes, as a share of the prompted model's
 
@@ -21,7 +22,18 @@ def judge_probe(figures: ProbeFigures) -> Judgement:
         return judgement("worse than none", reason)
     if not instruction["moves_model"]:
         return judgement("too little to carry", "the instruction does not move the model beyond rounding")
-    return judge_decisions(figures["decisions"]["edit"])
+    judged = judge_decisions(figures["decisions"]["edit"])
+    fading = [SETTINGS[name] for name, setting in figures["settings"].items() if fades(setting)]
+    if fading and judged["verdict"] in ("works", "partial", "unproven"):
+        judged["reason"] += f"; it fades {' and '.join(fading)}"
+        judged["next_step"] += " If it must hold where it fades, add such conversations to the traces."
+    return judged
+
+
+def fades(setting: SettingFigures) -> bool:
+    """Whether the edit keeps clearly fewer choices in a setting than in the same tasks without it."""
+    there, before = setting["kept"]["share"], setting["kept_as_given"]["share"]
+    return there is not None and before is not None and there < FADES_BELOW * before
 
 
 def judge_answers(arms: Mapping[Arm, ArmAnswers]) -> tuple[TryVerdict | None, str, str]:

@@ -40,17 +40,15 @@ def read_doses(path: Path) -> list[DosePoint]:
     return validated(RootModel[list[DosePoint]], read_json(path), path).root
 
 
-def best_dose(points: list[DosePoint]) -> float:
-    """The first dose, if it is better than no edit."""
+def best_dose(points: list[DosePoint], find_cause: Callable[[], str | None] = lambda: None) -> float:
+    """The first dose, if it is better than no edit. Otherwise `find_cause` is asked why not."""
     if points and points[0].recovered > points[0].leaked:
         return points[0].dose
     found = ""
     if points:
         found = f" (the best, {points[0].dose:g}, recovers {points[0].recovered:.3f} and leaks {points[0].leaked:.3f})"
-    raise CheckFailed(
-        f"no dose beats no edit on the tuning tasks{found}, so no adapters were written; "
-        "the instruction may barely move this model, or the tasks may be too few"
-    )
+    cause = find_cause() or "the instruction may barely move this model, or the tasks may be too few"
+    raise CheckFailed(f"no dose beats no edit on the tuning tasks{found}, so no adapters were written; {cause}")
 
 
 def search_dose(score: Callable[[list[float]], list["Score"]], steps: tuple[float, ...]) -> dict[float, "Score"]:

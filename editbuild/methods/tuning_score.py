@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 DECISIONS_FILE = "decisions.json"
 
 
-@stage("tuning score", version=1)
+@stage("tuning score", version=2)
 def score_edit(work: Work, examples: Examples, model: Model, solver: Solver, dose: float) -> None:
     """Write DECISIONS_FILE, and a DOSES_FILE with this one dose."""
     import torch
@@ -38,7 +38,7 @@ def score_edit(work: Work, examples: Examples, model: Model, solver: Solver, dos
             taught = teacher.states(batch.examples, positions).to(plain.device)
             answers += read_answers(head, batch, taught, plain, edited)
 
-            inside, outside = (batch.regions == on) & has_next, batch.regions != on
+            inside, outside = on.covers(batch.regions) & has_next, ~on.covers(batch.regions)
             from_teacher = divergences(head, taught[inside], [plain[inside], edited[inside]]).sum(1)
             gap, left = gap + from_teacher[0], left + from_teacher[1]
             leaked += divergences(head, plain[outside], [edited[outside]]).sum()

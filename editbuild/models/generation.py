@@ -1,6 +1,7 @@
 """Seeded free generation through the layer runner. What prompts share runs once, and weights may be streamed."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -118,6 +119,14 @@ def _choose(logits: torch.Tensor, temperature: float, noises: list[torch.Generat
     return tokens.cpu().gather(1, choices)[:, 0].numpy()
 
 
+def _seeds(prompts: Sequence[str], seed: int) -> np.ndarray:
+    seeds, repeats = [], Counter[str]()
+    for prompt in prompts:
+        seeds.append(int(digest(seed, prompt)[:15], 16) + repeats[prompt])
+        repeats[prompt] += 1
+    return np.array(seeds)
+
+
 class _Writer:
     """Writes batches, and collects what each prompt gets."""
 
@@ -126,7 +135,7 @@ class _Writer:
         self.head, self.stops = Head(runner.weights, runner.weights.dtype), stop_tokens(runner, chat)
         self.suppressed = list(runner.weights.checkpoint.generation_config.suppress_tokens or [])
         self.prompts = [chat.encode(prompt)[0] for prompt in prompts]
-        self.seeds = np.array([int(digest(sampling.seed, prompt)[:15], 16) for prompt in prompts])
+        self.seeds = _seeds(prompts, sampling.seed)
         self.noises = [torch.Generator().manual_seed(int(seed)) for seed in self.seeds]
         self.tokens: list[list[int]] = [[] for _ in prompts]
         self.states: list[list[torch.Tensor]] = [[] for _ in prompts]
@@ -158,10 +167,12 @@ class _Writer:
 
 
 @torch.no_grad()
-def write(runner: Runner, chat: Chat, prompts: Sequence[str], sampling: Sampling) -> list[Written]:
-    """Complete each rendered prompt."""
+def write(
+    runner: Runner, chat: Chat, prompts: Sequence[str], sampling: Sampling, label: str = "writing"
+) -> list[Written]:
+    """Complete each rendered prompt. A prompt that is repeated gets another sample each time."""
     writer = _Writer(runner, chat, prompts, sampling)
-    with progress("writing", len(prompts)) as tick:
+    with progress(label, len(prompts)) as tick:
         for batch in _batches(writer.prompts, sampling.new_tokens):
             writer.write_batch(batch, tick)
 

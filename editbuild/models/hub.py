@@ -7,6 +7,7 @@ from editbuild.models.families import family_of
 from editbuild.storage.files import change_stamp, digest
 from editbuild.storage.reading import read_json
 
+_LONGEST_TIMEOUT = 2**31 // 1000  # seconds; the HTTP client overflows on a longer one
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt"]
 _BESIDE_THE_WEIGHTS = (
     "config.json",
@@ -21,9 +22,10 @@ _BESIDE_THE_WEIGHTS = (
 
 
 def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
     from huggingface_hub.utils import disable_progress_bars, enable_progress_bars
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     (disable_progress_bars if patterns == _SMALL_FILES else enable_progress_bars)()
     try:
         return Path(snapshot_download(model, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))

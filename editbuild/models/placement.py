@@ -34,7 +34,8 @@ def budgets(shape: Shape, memory_gb: float | None) -> dict[torch.device, float]:
     if not free:
         return {CPU: devices.host_bytes() if memory_gb is None else memory_gb * 1e9}
     working = WORKING_LAYERS * max(shape.layer_bytes) + LEAST_SPARE_BYTES
-    left, found = np.inf if memory_gb is None else memory_gb * 1e9, {}
+    left = np.inf if memory_gb is None else memory_gb * 1e9
+    found: dict[torch.device, float] = {}
     for gpu in sorted(free, key=free.__getitem__, reverse=True):
         room = min(max(GPU_SHARE * free[gpu] - working, 0), left)
         if room or not found:
@@ -65,7 +66,8 @@ def _fill(
     sizes: Sequence[float], rooms: Mapping[torch.device, float]
 ) -> tuple[list[torch.device], dict[torch.device, float]]:
     """The device of each of the lowest layers that find room, and the room that is left. Few devices are used."""
-    places, left = [], dict(rooms)
+    places: list[torch.device] = []
+    left = dict(rooms)
     for device in rooms:
         while len(places) < len(sizes) and sizes[len(places)] <= left[device]:
             left[device] -= sizes[len(places)]

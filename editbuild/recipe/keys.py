@@ -20,6 +20,15 @@ EDIT_PATTERN = (
 )
 
 
+RegionName = Literal["thought", "reply", "call"]
+RegionNames = RegionName | Annotated[list[RegionName], Field(min_length=1)]
+
+
+def as_list(names: RegionNames) -> list[RegionName]:
+    """One region's name, or several, as a list without repeats."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
 class Markers(Table):
     """The text that a chat template puts around thoughts and tool calls."""
 
@@ -48,6 +57,9 @@ class Split(Table):
     )
     calls_per_task: int = Field(
         default=16, ge=1, description="Calls taken from a task, in turn from before and after its first file edit."
+    )
+    vary: bool = Field(
+        default=True, description="Refinement also fits after long text, in later turns and under other system prompts."
     )
     edit_pattern: Text = Field(
         default=EDIT_PATTERN, description="Regex for a tool call (`name {arguments}`) that edits a file."
@@ -83,8 +95,9 @@ class Capture(Table):
 class Gate(Table):
     """Where the edit fires."""
 
-    region: Literal["thought", "reply"] | None = Field(
-        default=None, description="Where the edit fires. Default: thoughts if the traces have any."
+    region: RegionNames | None = Field(
+        default=None,
+        description="Where the edit fires: `thought`, `reply`, `call` or a list. Default: thoughts if there are any.",
     )
     tokens: int = Field(
         default=2048, ge=32, le=16384, description="Tokens stored for the reference gates, half ON and half OFF."
@@ -139,7 +152,9 @@ class Recipe(RecipeFile):
     """What to build. `Recipe.load` reads one from a TOML file."""
 
     instruction: Text = Field(description="The text whose effect the edit should carry.")
-    traces: Annotated[list[Text], Field(min_length=1)] = Field(description="Files, folders or globs: logs or prompts.")
+    traces: list[Text] = Field(
+        default=[], description="Files, folders or globs: logs or prompts. Default: the model writes prompts itself."
+    )
     placement: Literal["first-user", "last-user", "system"] = Field(
         default="first-user",
         description="The message to which the instruction is appended: `first-user`, `last-user` or `system`.",
@@ -196,7 +211,7 @@ class Recipe(RecipeFile):
     def shareable(self) -> "Recipe":
         """The recipe without the names of traces and tasks, and with other paths cut down to their last part."""
         data = self.model_dump()
-        data.update(model=self.model_label, traces=[WITHHELD])
+        data.update(model=self.model_label, traces=[WITHHELD] if self.traces else [])
         if self.split.exclude:
             data["split"]["exclude"] = WITHHELD
         for key in ("tools", "statistics"):

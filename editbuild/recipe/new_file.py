@@ -14,6 +14,7 @@ from editbuild.recipe.settings import validated
 
 _EXAMPLES: dict[str, object] = {
     "revision": "main",
+    "traces": ["prompts.txt"],
     "chat_template": "builtin:chatml",
     "tools": "tools.json",
     "layers": [10, 11, 12],
@@ -46,7 +47,7 @@ def toml_value(value: object) -> str:
 
 
 def init(
-    path: str | Path, model: str, instruction: str, traces: Sequence[str | Path], chat_template: str | None = None
+    path: str | Path, model: str, instruction: str, traces: Sequence[str | Path] = (), chat_template: str | None = None
 ) -> Path:
     """Write a new recipe. Paths are given from the working folder and stored relative to the recipe."""
     path = Path(path)
@@ -59,8 +60,9 @@ def init(
     given: dict[str, object] = {
         "model": moved(model) if Path(model).exists() else model,
         "instruction": instruction,
-        "traces": [moved(trace) for trace in traces],
     }
+    if traces:
+        given["traces"] = [moved(trace) for trace in traces]
     if chat_template:
         given["chat_template"] = chat_template if chat_template.startswith("builtin:") else moved(chat_template)
     validated(Recipe, given, path)

@@ -2,7 +2,7 @@
 
 from editbuild.report.tables import Block, Grid, grid, within
 from editbuild.results.decisions import Share
-from editbuild.results.probe import ProbeFigures, Shifts, SyntaxCheck
+from editbuild.results.probe import SETTINGS, ProbeFigures, SettingFigures, Shifts, SyntaxCheck
 from editbuild.results.trying import ADAPTERS
 
 
@@ -23,8 +23,18 @@ def decisions(result: ProbeFigures) -> list[Block]:
         f"and takes {result['tokens_saved']} prompt tokens. A whole answer misses none of those choices; "
         "a carried one may miss some where the wording is free.",
         grid(["arm", "answers carried", "answers whole", "choices kept"], rows),
+        _settings(result["settings"]),
         _syntax(result["syntax"]),
     ]
+
+
+def _settings(settings: dict[str, SettingFigures]) -> Block:
+    if not settings:
+        return "Other settings were not checked: only the default method stores them, and only for short opening calls."
+    rows = []
+    for name, own in settings.items():
+        rows.append([SETTINGS[name], own["tokens"], percent(own["kept"]), percent(own["kept_as_given"])])
+    return grid(["the edit", "prompt tokens", "choices kept, by weight", "in the same tasks as given"], rows)
 
 
 def _syntax(check: SyntaxCheck) -> str:

@@ -39,5 +39,5 @@ class Decisions(TypedDict):
     likelihood: Share  # the arm's probability of all of an answer's caused decisions, as a share of the teacher's
     kept: Share  # caused decisions that the arm makes too
     kept_weighted: Share  # the same, each weighted by log(teacher / plain)
-    kept_outside: Share  # the same, outside the region in which the edit fires
+    better_region: list[str] | None  # a `gate.region` that would reach the misses, if many lie outside the gate
     teacher_like: Share  # answers whose text is likelier with the instruction than without; the same for every arm

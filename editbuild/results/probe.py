@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from editbuild.results.decisions import Decisions, Judgement
+from editbuild.results.decisions import Decisions, Judgement, Share
 
 
 class InstructionEffect(TypedDict):
@@ -83,6 +83,21 @@ class ArmDecisions(TypedDict):
     control: Decisions
 
 
+SETTINGS = {
+    "long_text": "after long text",
+    "later_turn": "in a later turn",
+    "other_system": "under another system prompt",
+}
+
+
+class SettingFigures(TypedDict):
+    """The edit on some test tasks in other surroundings, and on the same tasks as they were given."""
+
+    tokens: int  # of the mean prompt there
+    kept: Share  # as `kept_weighted` in `Decisions`
+    kept_as_given: Share
+
+
 class Shifts(TypedDict):
     """How the adapters move the model's distribution. Every release has stored these."""
 
@@ -101,6 +116,7 @@ class ProbeFigures(Shifts):
     """All that the verdict follows from."""
 
     decisions: ArmDecisions
+    settings: dict[str, SettingFigures]  # by the keys of SETTINGS; empty if the build holds no such variants
     syntax: SyntaxCheck
     tokens_saved: int
 

@@ -11,9 +11,11 @@ from editbuild.results.decisions import Decisions, Share
 from editbuild.scoring.decisions import Choices, is_carried, misses_of, read_choices
 from editbuild.scoring.intervals import rate_interval
 from editbuild.scoring.judge import Batch
-from editbuild.traces.examples import Example, Region
+from editbuild.traces.examples import Example, On, Region
 
 OPENING_DECISIONS = 5
+SHARE_OF_MISSES = 0.25  # from which a region outside the gate is worth naming
+SHARE_OF_DECISIONS = 0.1  # below which a region inside it is not worth keeping
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,23 @@ class _Tally:
         return Share(hits=float(hits.sum()), total=float(totals.sum()), tasks=tasks, share=share, interval=interval)
 
 
-def count_decisions(answers: list[Answer], on: Region) -> Decisions:
+def better_region(answers: list[Answer], on: On) -> list[str] | None:
+    """The regions in which the instruction acts, if the arm misses much of it in one that the gate leaves out."""
+    caused, missed = np.zeros(len(Region)), np.zeros(len(Region))
+    for answer in answers:
+        caused += np.bincount(answer.regions, answer.choices.weights, len(Region))
+        missed += np.bincount(answer.regions, answer.choices.weights * answer.missed, len(Region))
+    regions, outside = [], False
+    for region in (Region.THOUGHT, Region.REPLY, Region.CALL):
+        if region in on and caused[region] > SHARE_OF_DECISIONS * caused.sum():
+            regions.append(region.name.lower())
+        elif region not in on and missed[region] > SHARE_OF_MISSES * missed.sum():
+            regions.append(region.name.lower())
+            outside = True
+    return regions if outside else None
+
+
+def count_decisions(answers: list[Answer], on: On) -> Decisions:
     """One arm's figures over its answers. `on` is the region in which the edit fires."""
     tally: dict[str, _Tally] = defaultdict(_Tally)
     for answer in answers:
@@ -137,10 +155,9 @@ def count_decisions(answers: list[Answer], on: Region) -> Decisions:
 
         shortfall = np.minimum(choices.arm_of_wanted - choices.teacher_of_wanted, 0)
         tally["likelihood"].add(task, np.exp(shortfall[caused].sum()), changed)
-        kept, outside = caused & ~missed, answer.regions != on
+        kept = caused & ~missed
         tally["kept"].add(task, kept.sum(), caused.sum())
         tally["kept_weighted"].add(task, choices.weights[kept].sum(), choices.weights.sum())
-        tally["kept_outside"].add(task, (kept & outside).sum(), (caused & outside).sum())
     return Decisions(
         changed=tally["changed"].share(),
         carried=tally["carried"].share(),
@@ -153,6 +170,6 @@ def count_decisions(answers: list[Answer], on: Region) -> Decisions:
         likelihood=tally["likelihood"].share(),
         kept=tally["kept"].share(),
         kept_weighted=tally["kept_weighted"].share(),
-        kept_outside=tally["kept_outside"].share(),
+        better_region=better_region(answers, on),
         teacher_like=tally["teacher_like"].share(),
     )

@@ -13,7 +13,7 @@ from editbuild.models.spill import Spillable
 from editbuild.models.tree import grow_tree
 from editbuild.models.units import plan_units
 from editbuild.progress import Tick
-from editbuild.traces.examples import Example, Region
+from editbuild.traces.examples import Example, On, Region
 
 Neurons = Mapping[int, Neuron]
 
@@ -83,8 +83,8 @@ class Goal:
     """Where a batch should end up: at the teacher on ON positions, at the plain model elsewhere."""
 
     @torch.no_grad()
-    def __init__(self, runner: Runner, batch: Batch, on: Region, tick: Tick | None = None) -> None:
-        self.batch, self.on = batch, batch.regions == on
+    def __init__(self, runner: Runner, batch: Batch, on: On, tick: Tick | None = None) -> None:
+        self.batch, self.on = batch, on.covers(batch.regions)
         plain, taught = final_states(runner, batch, [{}], teacher=True, tick=tick)
         self.states = Spillable(
             runner.spill, torch.where(torch.from_numpy(self.on).to(plain.device)[:, None], taught, plain)
@@ -126,7 +126,7 @@ def backward_divergence(head: Head, reference: torch.Tensor, states: torch.Tenso
 class Judge:
     """Scores edits on a fixed set of calls."""
 
-    def __init__(self, runner: Runner, examples: list[Example], on: Region) -> None:
+    def __init__(self, runner: Runner, examples: list[Example], on: On) -> None:
         self.runner, self.head = runner, Head(runner.weights, runner.weights.dtype)
         self.goals = [Goal(runner, batch, on) for batch in batches(examples)]
         self.gap = max(sum(goal.gap(self.head) for goal in self.goals), 1e-12)

@@ -1,5 +1,7 @@
 """The thresholds, and the verdict that they give. It is a pure function of figures that `probe` stores."""
 
+import json
+
 from editbuild.results.decisions import Decisions, Judgement, Share, Verdict
 
 WORKS_FROM = 0.85  # share of answers carried
@@ -29,10 +31,6 @@ _CARRIED: dict[Verdict, tuple[str, str]] = {
     "too little to carry": ("next to nothing", "see with `editbuild try` whether the model follows it"),
     "unproven": ("an unknown share of the instruction", "run `editbuild probe`"),
 }
-_OUTSIDE_STEP = (
-    "Most of the missed decisions lie outside the region in which the edit fires. Keep that part of the instruction "
-    "in the prompt, or change gate.region."
-)
 
 
 def judgement(verdict: Verdict, reason: str) -> Judgement:
@@ -47,8 +45,23 @@ def is_worse_than_none(recovered: float, interval: list[float] | None, added_kl:
     return recovered <= CLEARLY_NEGATIVE or (interval is not None and interval[1] < 0)
 
 
+def region_advice(edit: Decisions) -> str | None:
+    """Names the setting that would reach choices outside the gate."""
+    if not (regions := edit["better_region"]):
+        return None
+    setting = json.dumps(regions if len(regions) > 1 else regions[0])
+    return f"the instruction changes choices outside the gate, which gate.region = {setting} would reach"
+
+
 def judge_decisions(edit: Decisions, part: str = "held-out") -> Judgement:
     """Whether the edit makes the choices that the instruction causes. `part` names the tasks that were scored."""
+    judged = _judge_share(edit, part)
+    if judged["verdict"] != "works" and (advice := region_advice(edit)):
+        judged["next_step"] = f"Build again: {advice}."
+    return judged
+
+
+def _judge_share(edit: Decisions, part: str) -> Judgement:
     changed, carried, opening = edit["changed"], edit["carried"], edit["opening"]
     if (changed["share"] or 0) < CHANGED_FROM or carried["share"] is None or carried["interval"] is None:
         reason = f"the instruction causes a clear choice in only {_count(changed)} {part} answers"
@@ -62,10 +75,7 @@ def judge_decisions(edit: Decisions, part: str = "held-out") -> Judgement:
         return judgement("unproven", f"{reason}, but they come from too few tasks ({carried['tasks']}) to tell")
 
     fails = max(carried["share"], opening["share"] or 0) < FAILS_BELOW
-    result = judgement("fails" if fails else "partial", reason)
-    if 2 * _misses(edit["kept_outside"]) > _misses(edit["kept"]):
-        result["next_step"] = _OUTSIDE_STEP
-    return result
+    return judgement("fails" if fails else "partial", reason)
 
 
 def closing_line(tuned: Decisions | None) -> str:
@@ -77,12 +87,10 @@ def closing_line(tuned: Decisions | None) -> str:
         return "carries: not measured; run `editbuild probe` before you use this edit"
     judged = judge_decisions(tuned, "tuning")
     amount, advice = _CARRIED[judged["verdict"]]
+    if judged["verdict"] != "works":
+        advice = region_advice(tuned) or advice
     return f"carries {amount}: {judged['reason']}; {advice}"
 
 
 def _count(share: Share) -> str:
     return f"{share['hits']:.0f} of {share['total']:.0f}"
-
-
-def _misses(share: Share) -> float:
-    return share["total"] - share["hits"]

@@ -108,6 +108,10 @@ class Chat(Encoder):
             # Some templates keep a thought only before a tool call, though the model wrote this one too.
             calling = self._answer(Message("assistant", reasoning=message.reasoning, tool_calls=(ToolCall("f", {}),)))
             text = "".join(calling.rpartition(closer)[:2]) + text
+        if thought and opener and closer and thought not in text:
+            # Others keep none at all, as Gemma 4's first one did.
+            rest = text.partition(closer)[2] if text.lstrip().startswith(opener.strip()) else text
+            text = f"{opener}{thought}\n{closer}{rest}"
         if self.opens_thought(prompt):
             opened = opener if prompt.endswith(opener) else opener.rstrip()
             text = text.removeprefix(opened) if text.startswith(opened) else closer + text

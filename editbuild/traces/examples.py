@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from editbuild.errors import InputError
-from editbuild.recipe.keys import Markers
+from editbuild.recipe.keys import Markers, RegionNames, as_list
 from editbuild.recipe.settings import Table
 from editbuild.storage.tensors import TensorFile
 
@@ -25,6 +25,38 @@ class Region(IntEnum):
     CALL = 3
     THOUGHT = 4
     REPLY = 5
+
+
+@dataclass(frozen=True)
+class On:
+    """The regions in which the edit fires."""
+
+    regions: tuple[Region, ...]
+
+    @classmethod
+    def named(cls, names: RegionNames) -> "On":
+        """From a recipe's `gate.region`."""
+        return cls(tuple(Region[name.upper()] for name in as_list(names)))
+
+    def covers(self, regions: np.ndarray) -> np.ndarray:
+        """Which entries of an array of regions are ON."""
+        return np.isin(regions, self.regions)
+
+    def __contains__(self, region: Region) -> bool:
+        return region in self.regions
+
+    def __str__(self) -> str:
+        return " or ".join(region.name.lower() for region in self.regions)
+
+
+class Setting(IntEnum):
+    """What surrounds a call. See `variants.py`."""
+
+    AS_GIVEN = 0
+    LONG_TEXT = 1
+    LATER_TURN = 2
+    OTHER_SYSTEM = 3
+    THOUGHT_AS_REPLY = 4
 
 
 class Start(IntEnum):
@@ -44,19 +76,20 @@ class Example:
     regions: np.ndarray  # [tokens] a Region per position
     marks: np.ndarray  # [tokens] 1 + index in PROTOCOL on the tokens of a completion's markers
     starts: np.ndarray  # [tokens] a Start on the last prompt token of each call
+    setting: Setting = Setting.AS_GIVEN
 
     @property
     def offset(self) -> int:
         """How much later a completion's token lies in `teacher` than in `plain`."""
         return len(self.teacher) - len(self.plain)
 
-    def predicting(self, region: Region) -> np.ndarray:
-        """The positions in `region` whose next token is known."""
-        return np.flatnonzero(self.regions[:-1] == region)
+    def predicting(self, on: On) -> np.ndarray:
+        """The ON positions whose next token is known."""
+        return np.flatnonzero(on.covers(self.regions[:-1]))
 
-    def teacher_through(self, region: Region) -> np.ndarray:
-        """The teacher's tokens up to its last position in `region`."""
-        at = np.flatnonzero(self.regions == region)
+    def teacher_through(self, on: On) -> np.ndarray:
+        """The teacher's tokens up to its last ON position."""
+        at = np.flatnonzero(on.covers(self.regions))
         return self.teacher[: at[-1] + self.offset + 1 if len(at) else 1]
 
     def extended_by(self, later: "Example") -> "Example | None":
@@ -88,18 +121,20 @@ class DatasetInfo(Table):
     """How the examples were made, and what was left out."""
 
     split: TaskSplit
-    region: Literal["thought", "reply"]
+    region: RegionNames
     thinking: bool
     markers: Markers
     template: str
     counts: dict[str, int]
     dropped: dict[str, int]
     notes: list[str]
+    written_prompts: list[str] = Field(default_factory=list)
+    """Those that the model wrote itself."""
 
     @property
-    def on(self) -> Region:
-        """The region in which the edit fires."""
-        return Region[self.region.upper()]
+    def on(self) -> On:
+        """Where the edit fires."""
+        return On.named(self.region)
 
     def shareable_dropped(self) -> dict[str, int]:
         """Without the detail after a reason's colon or in its brackets, which may quote the trace."""
@@ -125,36 +160,65 @@ class Dataset:
 
     info: DatasetInfo
     examples: list[Example]
+    variants: list[Example] = field(default_factory=list)
+    """Some of the examples again, in other settings."""
 
     def part(self, name: str) -> list[Example]:
         """The examples of `fit`, `tune` or `test`."""
+        return self._among(name, self.examples)
+
+    def variants_of(self, name: str) -> list[Example]:
+        """The variants of a part's examples."""
+        return self._among(name, self.variants)
+
+    def _among(self, name: str, examples: list[Example]) -> list[Example]:
         tasks = set(getattr(self.info.split, name))
-        return [example for example in self.examples if example.task in tasks]
+        return [example for example in examples if example.task in tasks]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """As they are stored."""
-        split = self.info.split
-        numbers = {task: number for number, task in enumerate(split.fit + split.tune + split.test)}
-        index = np.array([(numbers[s.task], len(s.plain), len(s.teacher)) for s in self.examples], np.int64)
-        joined = {name: np.concatenate([getattr(s, name) for s in self.examples]) for name in _FIELDS}
-        return {f"tokens.{name}": array for name, array in joined.items()} | {"tokens.index": index.ravel()}
+        arrays = _as_arrays(self.examples, "tokens", self.info.split)
+        if self.variants:
+            arrays |= _as_arrays(self.variants, "variants", self.info.split)
+            arrays["variants.settings"] = np.array([example.setting for example in self.variants], np.uint8)
+        return arrays
 
     @classmethod
     def read(cls, info: DatasetInfo, file: TensorFile) -> "Dataset":
         """The inverse of `arrays`, for a file that may be damaged."""
-        tasks = info.split.fit + info.split.tune + info.split.test
-        index = file.array("tokens.index", np.int64)
-        if index.size % 3 or not index.size or index.min() < 0 or index.ravel()[::3].max() >= len(tasks):
-            raise InputError(f"{file.path}: tokens.index does not match the task split")
-        numbers, plain, teacher = index.reshape(-1, 3).T
-        columns = []
-        for name, dtype in _FIELDS.items():
-            ends = np.cumsum(teacher if name == "teacher" else plain)
-            columns.append(np.split(file.array(f"tokens.{name}", dtype, (ends[-1],)), ends[:-1]))
-        examples = [Example(tasks[number], *arrays) for number, *arrays in zip(numbers, *columns)]
-        if not all(map(_is_sound, examples)) or len({s.task for s in examples} & {*info.split.fit}) < 2:
+        examples, variants = _read_examples(file, "tokens", info.split), []
+        if len({example.task for example in examples} & {*info.split.fit}) < 2:
             raise InputError(f"{file.path}: the stored tokens and their labels do not fit together")
-        return cls(info, examples)
+        if "variants.settings" in file.names:
+            found = _read_examples(file, "variants", info.split)
+            for example, number in zip(found, file.array("variants.settings", np.uint8, (len(found),))):
+                if number > max(Setting):
+                    raise InputError(f"{file.path}: variants.settings holds an unknown setting")
+                variants.append(replace(example, setting=Setting(number)))
+        return cls(info, examples, variants)
+
+
+def _as_arrays(examples: list[Example], prefix: str, split: TaskSplit) -> dict[str, np.ndarray]:
+    numbers = {task: number for number, task in enumerate(split.fit + split.tune + split.test)}
+    index = np.array([(numbers[s.task], len(s.plain), len(s.teacher)) for s in examples], np.int64)
+    joined = {name: np.concatenate([getattr(s, name) for s in examples]) for name in _FIELDS}
+    return {f"{prefix}.{name}": array for name, array in joined.items()} | {f"{prefix}.index": index.ravel()}
+
+
+def _read_examples(file: TensorFile, prefix: str, split: TaskSplit) -> list[Example]:
+    tasks = split.fit + split.tune + split.test
+    index = file.array(f"{prefix}.index", np.int64)
+    if index.size % 3 or not index.size or index.min() < 0 or index.ravel()[::3].max() >= len(tasks):
+        raise InputError(f"{file.path}: {prefix}.index does not match the task split")
+    numbers, plain, teacher = index.reshape(-1, 3).T
+    columns = []
+    for name, dtype in _FIELDS.items():
+        ends = np.cumsum(teacher if name == "teacher" else plain)
+        columns.append(np.split(file.array(f"{prefix}.{name}", dtype, (ends[-1],)), ends[:-1]))
+    examples = [Example(tasks[number], *arrays) for number, *arrays in zip(numbers, *columns)]
+    if not all(map(_is_sound, examples)):
+        raise InputError(f"{file.path}: the stored tokens and their labels do not fit together")
+    return examples
 
 
 def by_task(examples: list[Example]) -> dict[str, list[Example]]:

@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from editbuild.traces.chat import Chat
-from editbuild.traces.examples import Example
+from editbuild.traces.examples import Example, TaskSplit
 from editbuild.traces.regions import RenderedCall, label_call, parse_generated
 from editbuild.traces.selection import Candidate, Selector
+from editbuild.traces.variants import Variants
 
 Writer = Callable[[Chat, list[str]], list[str]]
 """Completes rendered prompts."""
 
 
-def label_tasks(selector: Selector, chosen: dict[str, list[Candidate]], writer: Writer | None) -> list[Example]:
-    """The examples of each task in turn. Without a `writer`, bare prompts get empty completions."""
+def label_tasks(
+    selector: Selector, chosen: dict[str, list[Candidate]], split: TaskSplit, writer: Writer | None
+) -> tuple[list[Example], list[Example]]:
+    """The examples of each task in turn, and their variants. Without a `writer`, bare prompts get empty completions."""
     prompts = []
     for candidates in chosen.values():
         for candidate in candidates:
@@ -22,13 +25,25 @@ def label_tasks(selector: Selector, chosen: dict[str, list[Candidate]], writer: 
     written = dict(zip(prompts, writer(selector.chat, prompts))) if writer and prompts else {}
 
     examples: list[Example] = []
+    varied: list[Example] = []
+    variants = _variants_by_task(selector, split)
     for task, candidates in chosen.items():
         own: list[Example] = []
+        calls: list[RenderedCall] = []
         for candidate in candidates:
-            for call in _completed(selector, candidate, written):
-                _add_or_extend(own, label_call(selector.chat, task, call, selector.on))
+            calls += _completed(selector, candidate, written)
+        for call in calls:
+            _add_or_extend(own, label_call(selector.chat, task, call, selector.on))
         examples += own
-    return examples
+        if task in variants:
+            varied += variants[task].of(task, calls, candidates[0].episode.tools)
+    return examples, varied
+
+
+def _variants_by_task(selector: Selector, split: TaskSplit) -> dict[str, Variants]:
+    if not (selector.recipe.write.entry.learns_from_teacher_text and selector.recipe.split.vary):
+        return {}
+    return dict.fromkeys(split.fit, Variants(selector, "fit")) | dict.fromkeys(split.test, Variants(selector, "test"))
 
 
 def _to_complete(selector: Selector, call: RenderedCall) -> list[str]:

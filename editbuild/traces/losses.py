@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from editbuild.traces.chat import Chat, TemplateRefused
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On, Region
 from editbuild.traces.selection import BEYOND_CALLS_PER_TASK, DUPLICATE, Candidate, Selector
 from editbuild.traces.store import Traces
 from editbuild.traces.text_calls import unrecognised_call
@@ -22,19 +22,20 @@ _REMEDIES = {
     "the request has no response": "add the files that hold the responses",
     "its task has no thought": 'gate.region = "reply" would keep them',
     "its task has no reply": 'gate.region = "thought" would keep those that have one',
+    "its task has no call": "logs in which the model calls tools would keep them",
     "its thought holds a tool call": "moving the call out of the reasoning in the logs would keep them",
     "no user message": 'placement = "system" would keep them',
     "": "a chat_template that renders these messages would keep them",
 }
 
 
-def template_notes(chat: Chat, traces: Traces, on: Region) -> list[str]:
+def template_notes(chat: Chat, traces: Traces, on: On) -> list[str]:
     """What the traces hold and the template leaves out."""
     notes, found = [], traces.found
     remedy = 'name a chat_template that renders them (for SmolLM2, "builtin:chatml")'
     if found["reasoning"] and not chat.renders("reasoning"):
         note = f"the chat template drops the reasoning, so thoughts have no tokens: {remedy}"
-        notes.append(f'{NO_ON_TOKENS}: {note}, or set gate.region = "reply"' if on == Region.THOUGHT else note)
+        notes.append(f'{NO_ON_TOKENS}: {note}, or set gate.region = "reply"' if Region.THOUGHT in on else note)
     for part, name, count in (
         ("tool_calls", "tool calls", found["native_calls"]),
         ("results", "tool results", found["native_calls"]),
@@ -90,12 +91,12 @@ def loss_note(selector: Selector, traces: Traces, kept: int, context: int) -> st
 
 def hidden_call_note(selector: Selector, chosen: Iterable[tuple[str, list[Candidate]]]) -> str | None:
     """An error if the edit would be trained to fire on a call. A recipe that names its opener has settled that."""
-    if selector.recipe.markers.call_open:
+    if selector.recipe.markers.call_open or Region.CALL in selector.on:
         return None
     for task, candidates in chosen:
         for candidate in candidates:
             message = candidate.message
-            if message is None or message.thinks_aloud != (selector.on == Region.THOUGHT):
+            if message is None or (Region.THOUGHT if message.thinks_aloud else Region.REPLY) not in selector.on:
                 continue
             if start := unrecognised_call(message):
                 return (

@@ -29,4 +29,6 @@ def resolve_markers(template: str, eos: str | None, overrides: Markers) -> Marke
     found = {"end_turn": eos}
     for preset in reversed(PRESETS):
         found |= {name: text for name, text in preset.model_dump().items() if text and text.strip() in template}
+        if preset.thought_close and preset.thought_close in template:  # it may only strip thoughts, and open none
+            found["thought_open"] = preset.thought_open
     return Markers(**found | overrides.model_dump(exclude_none=True))

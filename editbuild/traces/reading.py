@@ -118,7 +118,7 @@ def read_traces(recipe: Recipe, spool: Spool | None = None) -> Traces:
         else:
             reader.read(path, parse_file(path, recipe.markers))
     reader.finish()
-    if not traces.tasks:
+    if recipe.traces and not traces.tasks:
         raise InputError(f"traces: no file holds messages or prompts in a known log format ({'; '.join(traces.notes)})")
     return traces
 

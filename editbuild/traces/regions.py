@@ -1,15 +1,17 @@
 """Label each position of a call. Regions are found from the messages' own text, so quoted markers change nothing."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from editbuild.traces.call_styles import written_call
 from editbuild.traces.chat import Chat
-from editbuild.traces.examples import PROTOCOL, Example, Region, Start
+from editbuild.traces.examples import PROTOCOL, Example, On, Region, Start
 from editbuild.traces.messages import Message, lift_inline_thought
 
 Span = tuple[int, int]
+_NAME_WITHIN = 80  # characters of a call's opener
 
 
 @dataclass(frozen=True)
@@ -77,17 +79,36 @@ def _completion_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span
     return spans
 
 
-def _earlier_spans(chat: Chat, call: RenderedCall, on: Region) -> list[Span]:
-    """Target text of earlier steps. The cursor steps over other messages, which may quote it."""
-    spans, cursor, text = [], 0, call.prompt
+def _earlier_call_spans(chat: Chat, text: str, message: Message, start: int) -> list[Span]:
+    """A message's tool calls. Each is found by its name, since a system prompt may show the bare markers."""
+    opener, spans = chat.markers.call_open, []
+    for call in message.tool_calls:
+        named = re.compile(
+            f"{re.escape(opener or '')}.{{0,{_NAME_WITHIN if opener else 0}}}?{re.escape(call.name)}", re.S
+        )
+        if found := named.search(text, start):
+            closer = chat.markers.call_close or chat.markers.end_turn or "\n"
+            start = end + len(closer) if (end := text.find(closer, found.end())) >= 0 else found.end()
+            spans.append((found.start(), start))
+    if message.action and (at := text.find(message.action, start)) >= 0:
+        spans.append((at, at + len(message.action)))
+    return spans
+
+
+def _earlier_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span]]:
+    """What the model wrote in earlier steps. The cursor steps over other messages, which may quote it."""
+    spans, cursor, last_call, text = [], 0, 0, call.prompt
     for message in call.history:
         start = cursor
         if (body := message.reasoning.strip()) and (thought := _thought_span(chat, text, body, cursor)):
-            spans += [thought] if on == Region.THOUGHT else []
+            spans.append((Region.THOUGHT, thought))
             start = cursor = thought[1]
+        for span in _earlier_call_spans(chat, text, message, max(start, last_call)):
+            spans.append((Region.CALL, span))
+            last_call = span[1]
         if (said := message.content.strip()) and (at := text.find(said, start)) >= 0:
-            if message.role == "assistant" and message.prose and message.thinks_aloud == (on == Region.THOUGHT):
-                spans.append((at, at + len(message.prose)))
+            if message.role == "assistant" and message.prose:
+                spans.append((Region.THOUGHT if message.thinks_aloud else Region.REPLY, (at, at + len(message.prose))))
             if not message.tool_calls and len(said) > 32:  # short text can match too early or too late
                 cursor = at + len(said)
     return spans
@@ -104,7 +125,15 @@ def _encode_call(chat: Chat, call: RenderedCall) -> tuple[np.ndarray, np.ndarray
     return ids, spans, len(prompt)
 
 
-def label_call(chat: Chat, task: str, call: RenderedCall, on: Region) -> Example:
+def _lead(region: Region, on: On) -> int:
+    """A position acts on the token that it predicts, so ON text starts one token early.
+
+    A call does not: before its opener, nothing tells a gate that one will follow.
+    """
+    return int(region in on and region != Region.CALL)
+
+
+def label_call(chat: Chat, task: str, call: RenderedCall, on: On) -> Example:
     """The call's tokens, without and with the instruction, and the region of each."""
     ids, offsets, prompt_size = _encode_call(chat, call)
     begins, ends = offsets.T.copy()
@@ -115,12 +144,12 @@ def label_call(chat: Chat, task: str, call: RenderedCall, on: Region) -> Example
 
     regions = np.full(len(ids), Region.PROMPT, np.uint8)
     regions[prompt_size:] = Region.SYNTAX
-    for span in _earlier_spans(chat, call, on):
-        regions[tokens(span, lead=1)] = Region.EARLIER
+    for region, span in _earlier_spans(chat, call):
+        if region in on:
+            regions[tokens(span, _lead(region, on))] = Region.EARLIER
     spans = _completion_spans(chat, call)
     for region, span in spans:
-        # A position acts on the token that it predicts, so the target starts one token before its text.
-        regions[tokens(span, lead=int(region == on))] = region
+        regions[tokens(span, _lead(region, on))] = region
 
     marks, text = np.zeros(len(ids), np.uint8), call.prompt + call.completion
     for number, name in enumerate(PROTOCOL, 1):

@@ -14,7 +14,7 @@ from editbuild.recipe.keys import Recipe
 from editbuild.storage.files import digest
 from editbuild.traces.call_styles import ends_in_call
 from editbuild.traces.chat import Chat, TemplateRefused, with_instruction
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On, Region
 from editbuild.traces.messages import Episode, Message
 from editbuild.traces.regions import RenderedCall
 
@@ -77,7 +77,7 @@ class Selector:
 
     recipe: Recipe
     chat: Chat
-    on: Region
+    on: On
     limit: int
     dropped: Counter[str] = field(default_factory=Counter)
     oversized: list[Oversized] = field(default_factory=list)
@@ -213,7 +213,14 @@ class Selector:
     def has_target(self, candidate: Candidate) -> bool:
         """Whether the call has text in the ON region."""
         message = candidate.message
-        return message is None or bool(message.thoughts if self.on == Region.THOUGHT else message.reply)
+        if message is None:
+            return True
+        texts = {
+            Region.THOUGHT: message.thoughts,
+            Region.REPLY: message.reply,
+            Region.CALL: message.tool_calls or message.action,
+        }
+        return any(texts[region] for region in self.on.regions)
 
     def _distinct(self, task: str, episodes: Iterable[Episode]) -> dict[str, Candidate]:
         """A task's usable calls, each once, by a seeded hash of all its messages."""
@@ -241,7 +248,7 @@ class Selector:
         for key in sorted(unique):
             (phases[unique[key].after_edit] if self.has_target(unique[key]) else others).append(key)
         if len(others) == len(unique):
-            self.dropped[f"its task has no {self.on.name.lower()}"] += len(unique)
+            self.dropped[f"its task has no {self.on}"] += len(unique)
             return []
         order: list[str] = []
         for pair in zip_longest(*phases.values()):

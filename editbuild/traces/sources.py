@@ -98,7 +98,7 @@ def trace_files(recipe: Recipe) -> Sources:
                 files.setdefault(file.resolve(), index)
             else:
                 ignored.append(file)
-    if not files:
+    if recipe.traces and not files:
         raise InputError(f"traces: no {', '.join(_LOG_SUFFIXES + _PROMPT_SUFFIXES)} file in {', '.join(recipe.traces)}")
     return Sources(files, [file for file in ignored if file.resolve() not in files])
 

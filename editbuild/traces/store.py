@@ -134,6 +134,8 @@ class Traces:
     unread_records: Counter[str] = field(default_factory=Counter)
     """Both by the field that holds the text."""
     notes: list[str] = field(default_factory=list)
+    written: dict[str, str] = field(default_factory=dict)
+    """The prompts that the model wrote itself, by task."""
 
     def add(self, episodes: list[Episode]) -> None:
         """Count the episodes of one record, and file them under their task."""

@@ -36,6 +36,7 @@ OTHER_VALUES = {
     "split.test": 1,
     "split.exclude": ["synthetic-mean", "no such task"],
     "split.calls_per_task": 2,
+    "split.vary": False,
     "split.edit_pattern": ".",
     "capture.max_tokens": 2000,
     "capture.completion_tokens": 5,

@@ -55,14 +55,14 @@ def test_a_tree_has_each_prefix_once_and_each_node_sees_its_own(examples):
 def test_statistics_equal_those_of_one_plain_forward_pass_a_sequence(gemma, logs, tmp_path, small_units):
     statistics, model = Statistics(captured(write_recipe(tmp_path, gemma, logs), tmp_path)), helpers.load_model(gemma)
     fit, mlp, seen = statistics.dataset.part("fit"), helpers.decoder(model).layers[2].mlp, []
-    expected = helpers.mean_shift(helpers.shifts_by_task(model, fit, Region.THOUGHT))
+    expected = helpers.mean_shift(helpers.shifts_by_task(model, fit, helpers.ON_THOUGHT))
     np.testing.assert_allclose([layer.shift for layer in statistics.measured.values()], expected, atol=2e-5)
     mlp.register_forward_hook(lambda _, args, out: seen.append(args[0][0]))
     for example in fit:
         helpers.layer_outputs(model, example.plain)
     loudness = (mlp.act_fn(mlp.gate_proj(torch.cat(seen))) * mlp.up_proj(torch.cat(seen))).abs()
     assert statistics.layers[2].old.index == (loudness.amax(0) + 10 * loudness.mean(0)).argmin()
-    sample, (features, scale, _) = sample_tokens(fit, Region.THOUGHT, 256, 256, 0), statistics.sample(2)
+    sample, (features, scale, _) = sample_tokens(fit, helpers.ON_THOUGHT, 256, 256, 0), statistics.sample(2)
     inputs = np.array([seen[n][p].numpy() for n, p in zip(sample.examples, sample.positions)])
     assert (np.abs(features * scale - inputs) <= 1.1 * scale).all()
     assert Region.EARLIER not in sample.regions
@@ -79,7 +79,7 @@ def test_the_neuron_is_the_quietest_over_all_units_though_it_is_in_none_alone():
 def test_a_sample_with_room_for_all_takes_every_token_but_earlier_thoughts(regions):
     tokens, unmarked = np.arange(len(regions)), np.zeros(len(regions), np.uint8)
     example = Example("task", tokens, tokens, np.array(regions, np.uint8), unmarked, unmarked)
-    sample = sample_tokens([example], Region.THOUGHT, 64, 64, 0)
+    sample = sample_tokens([example], helpers.ON_THOUGHT, 64, 64, 0)
     assert sample.positions.tolist() == [at for at, region in enumerate(regions) if region != Region.EARLIER]
 
 

@@ -25,6 +25,13 @@ def _device_of(tensor):
         return getattr(tensor.untyped_storage(), "simulated_device", tensor.device)
 
 
+def _asked_by_checkpoint():
+    frame = sys._getframe(1)
+    while frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return frame.f_globals["__name__"] == "torch.utils.checkpoint"
+
+
 def _named(device):
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     return torch.device(device.type, device.index or 0) if device.type in ("cuda", "mps") else device
@@ -42,7 +49,7 @@ class SimulatedDevices(TorchFunctionMode):
         self.used, self.peak, self.products = Counter(), Counter(), Counter()
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        if func == Tensor.device.__get__ and sys._getframe(1).f_globals["__name__"] == "torch.utils.checkpoint":
+        if func == Tensor.device.__get__ and _asked_by_checkpoint():
             return CPU  # it compares what it saw from inside an operation, where no tag shows
         return self._run(func, args, dict(kwargs or {}))
 

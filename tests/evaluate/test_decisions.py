@@ -9,6 +9,7 @@ from editbuild.scoring.decisions import read_choices
 from editbuild.scoring.judge import Batch
 from editbuild.scoring.verdict import closing_line, is_worse_than_none, judge_decisions
 from editbuild.traces.examples import Example, Region
+from tests import helpers
 
 VOCABULARY, END, PTO, STATUS, CHAT = 200, 1, 2, 3, 4
 
@@ -33,7 +34,7 @@ def scored(*calls, region=Region.REPLY, group=1):
         rows += [*(step[1:] for step in steps), after_the_end]
     batch = Batch(examples)
     teacher, plain, edit = (torch.stack([distribution(row[arm]) for row in rows]) for arm in range(3))
-    return count_decisions(answers_in(batch, read_choices(teacher, plain, edit, stored_next(batch))), Region.REPLY)
+    return count_decisions(answers_in(batch, read_choices(teacher, plain, edit, stored_next(batch))), helpers.ON_REPLY)
 
 
 def label(first=PTO, second=STATUS, teacher_first=0.9):
@@ -142,8 +143,21 @@ def test_verdicts(right, wrong, unchanged, expected):
 
 
 def test_a_rule_about_tool_calls_fails_and_says_why():
-    judged = judge_decisions(scored(*enumerate([label(first=CHAT)] * 10), region=Region.CALL))
-    assert (judged["verdict"], "outside the region" in judged["next_step"]) == ("fails", True)
+    figures = scored(*enumerate([label(first=CHAT)] * 10), region=Region.CALL)
+    judged = judge_decisions(figures)
+    assert judged["verdict"] == "fails"
+    assert 'gate.region = "call"' in judged["next_step"]
+    assert 'gate.region = "call"' in closing_line(figures)
+
+
+@pytest.mark.parametrize(
+    ("in_reply", "in_call", "expected"),
+    [(True, False, ["reply", "call"]), (False, True, None), (True, True, None)],
+    ids=["missed outside", "missed inside", "all kept"],
+)
+def test_a_wider_region_is_named_only_for_misses_outside_the_gate(in_reply, in_call, expected):
+    steps = choice(0.9, in_reply) + choice(0.9, in_call)
+    assert scored((0, steps), region=[Region.REPLY, Region.CALL])["better_region"] == expected
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def syntax_check(flips, confidence=0.95, teacher_flips=False, protocol=None, nex
         "prompted.flip": np.full(200, teacher_flips),
         "edit.flip": np.arange(200) < flips,
     }
-    return check_syntax(Positions([columns], Region.THOUGHT), protocol or {})
+    return check_syntax(Positions([columns], helpers.ON_THOUGHT), protocol or {})
 
 
 def test_what_counts_as_harm_to_the_syntax():
@@ -128,7 +128,7 @@ def test_a_build_is_scored_as_probe_scores_it(built, gemma):
     runner = Runner(Weights(Checkpoint(gemma), "float32"))
     batch = Batch(dataset.part("test"))
     plain, teacher = final_states(runner, batch, [{}], teacher=True)
-    unedited = count_decisions(read_answers(Head(runner.weights), batch, teacher, plain, plain), Region.THOUGHT)
+    unedited = count_decisions(read_answers(Head(runner.weights), batch, teacher, plain, plain), helpers.ON_THOUGHT)
     probed = editbuild.probe(built)["decisions"]["plain"]
     assert (unedited["whole"], unedited["kept"]) == (probed["whole"], probed["kept"])
 

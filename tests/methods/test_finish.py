@@ -25,7 +25,7 @@ def mlp_inputs(model, build):
         helpers.layer_outputs(model, example.plain)
     for hook in hooks:
         hook.remove()
-    on = np.concatenate([example.regions == dataset.info.on for example in dataset.part("fit")])
+    on = np.concatenate([dataset.info.on.covers(example.regions) for example in dataset.part("fit")])
     return [torch.cat(parts)[on] for parts in seen.values()]
 
 

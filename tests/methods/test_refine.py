@@ -51,7 +51,7 @@ def loss_with_perfect_gates(model, examples, neurons):
     """Transformers' forward pass, with the old neurons gone everywhere and the new ones acting on ON tokens alone."""
     losses = []
     for example in examples:
-        at, on = example.predicting(Region.REPLY), torch.tensor(example.regions == Region.REPLY)
+        at, on = example.predicting(helpers.ON_REPLY), torch.tensor(example.regions == Region.REPLY)
         with torch.no_grad():
             wanted = model(helpers.as_ids(example.teacher), use_cache=False).logits[0, at + example.offset]
         hooks = []
@@ -87,7 +87,7 @@ def test_running_on_tokens_alone_gives_the_gradient_of_a_whole_pass(checkpoint, 
     expected = loss_with_perfect_gates(helpers.load_model(checkpoint), examples, neurons)
     [expected_gradient] = torch.autograd.grad(expected, vectors, retain_graph=True)
 
-    group = Group(examples, Region.REPLY)
+    group = Group(examples, helpers.ON_REPLY)
     removed = {layer: neuron.map(torch.zeros_like) for layer, neuron in neurons.items()}
     group.prepare(runner, removed, Teacher(runner))
     loss = backward_divergence(Head(runner.weights), group.targets(0), group.run(runner, 0, neurons, {}))
@@ -101,7 +101,7 @@ def test_every_on_token_is_in_one_batch_and_no_batch_is_too_large(monkeypatch):
     monkeypatch.setattr(groups, "GROUP_TOKENS", 100)
     for answer in (2, 12, 50):
         examples = random_examples(11, answer)
-        found = groups.group_tasks(examples, Region.REPLY)
+        found = groups.group_tasks(examples, helpers.ON_REPLY)
         assert [id(example) for group in found for example in group.examples] == list(map(id, examples))
         sizes = [len(batch) for group in found for batch in group.batches]
         assert (sum(sizes), max(sizes) <= 16) == (11 * (answer - 1), True)
@@ -176,7 +176,7 @@ def test_the_states_kept_from_writing_are_those_of_a_teacher_pass(gemma, prompts
     recipe = helpers.write_recipe(tmp_path, gemma, prompts, gate__region="thought", capture__dtype="float32", **SMALL)
     job = Job(editbuild.Recipe.load(recipe), Cache(tmp_path / "cache"), Loaded())
     examples, runner = job.examples.dataset.part("fit"), job.model.runner
-    positions = [example.predicting(Region.THOUGHT) for example in examples]
+    positions = [example.predicting(helpers.ON_THOUGHT) for example in examples]
     expected = Teacher(runner).states(examples, positions)
 
     passes = counted(monkeypatch, runner, "finish")
@@ -190,7 +190,7 @@ def test_the_tool_cost_ranks_neurons_as_their_removal_does(gemma, built, monkeyp
     monkeypatch.setattr(tool_cost, "WINDOWS", 100)
     examples, runner = helpers.statistics_of(built).dataset.part("fit")[:8], Runner(Weights(Checkpoint(gemma)))
     with torch.no_grad():
-        costs = tool_cost.tool_costs(runner, [Group(examples, Region.THOUGHT)], 1, 0)[2]
+        costs = tool_cost.tool_costs(runner, [Group(examples, helpers.ON_THOUGHT)], 1, 0)[2]
         model, example = helpers.load_model(gemma), examples[0]
         columns = helpers.decoder(model).layers[2].mlp.down_proj.weight
 
@@ -256,3 +256,29 @@ def test_a_default_build_ends_with_what_it_carries_and_runs_no_needless_stage(ge
     assert (cached.out, "round 1" in first.err, "round 1" in cached.err) == (first.out, True, False)
     stages = {entry["stage"] for entry in editbuild.list_cache()["entries"]}
     assert stages == {"examples", "refine", "tuning score"}
+
+
+def gate_strengths(model, build, examples):
+    """By region, the new neurons' mean activation in transformers' forward pass."""
+    edited, found, regions = helpers.with_adapter(model, build.path / "edit"), [], []
+    for layer in build.manifest.layers:
+        down = helpers.decoder(edited).layers[layer.layer].mlp.down_proj
+        down.register_forward_pre_hook(lambda _, x, n=layer.neuron: found[-1].append(x[0][0, :, n].abs()))
+    for example in examples:
+        found.append([])
+        with torch.no_grad():
+            edited(helpers.as_ids(example.plain), use_cache=False)
+        regions.append(example.regions)
+    strengths, regions = torch.cat([torch.stack(layers) for layers in found], dim=1), np.concatenate(regions)
+    return {region: strengths[:, regions == region].mean(1) for region in Region if (regions == region).any()}
+
+
+@pytest.mark.parametrize("region", ["call", ["thought", "call"]])
+def test_an_edit_fires_in_the_regions_that_are_named(region, gemma, logs, tmp_path):
+    recipe = helpers.write_recipe(tmp_path, gemma, logs, **SMALL | {"gate__region": region, "write__dose": 1.0})
+    build = editbuild.build(recipe, tmp_path / "out")
+    assert editbuild.verify(build, sha=True, rebuild=True).ok
+    strengths = gate_strengths(helpers.load_model(gemma), build, helpers.statistics_of(build).dataset.part("test"))
+    assert (strengths[Region.CALL] / strengths[Region.PROMPT]).median() > 20
+    assert ((strengths[Region.CALL] / strengths[Region.THOUGHT]).median() > 20) == (region == "call")
+    assert editbuild.probe(build)["syntax"]["harm"] is None

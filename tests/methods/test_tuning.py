@@ -14,7 +14,6 @@ from editbuild.models.runner import Runner
 from editbuild.models.tree import grow_tree
 from editbuild.models.weights import Weights
 from editbuild.scoring.judge import Judge, Score, as_tensors, divergences
-from editbuild.traces.examples import Region
 from examples.episodes import episodes
 from tests import helpers
 from tests.helpers import write_recipe
@@ -95,8 +94,10 @@ def test_layer_doses_silence_a_harmful_layer(built, gemma):
     manifest = read_manifest(built)
     neurons = as_tensors(read_arm(built, manifest, "edit", read_base(built, manifest)[0]))
     harmful = scaled(neurons, {(last := max(neurons)): -1.0})
-    doses = layer_doses(runner, statistics.dataset.part("fit"), Region.THOUGHT, harmful)
-    before, after = Judge(runner, statistics.dataset.part("test"), Region.THOUGHT)([harmful, scaled(harmful, doses)])
+    doses = layer_doses(runner, statistics.dataset.part("fit"), helpers.ON_THOUGHT, harmful)
+    before, after = Judge(runner, statistics.dataset.part("test"), helpers.ON_THOUGHT)(
+        [harmful, scaled(harmful, doses)]
+    )
     assert doses[last] == 0
     assert after.net > before.net + 0.05
 
@@ -106,7 +107,7 @@ def test_layer_doses_that_raise_the_kl_are_not_kept(built, gemma, monkeypatch):
     manifest, fit = read_manifest(built), helpers.statistics_of(built).dataset.part("fit")
     neurons = as_tensors(read_arm(built, manifest, "edit", read_base(built, manifest)[0]))
     monkeypatch.setattr(np.linalg, "solve", lambda _, downhill: np.full_like(downhill, -0.99))  # nearly no edit
-    doses = layer_doses(Runner(Weights(Checkpoint(gemma))), fit, Region.THOUGHT, neurons)
+    doses = layer_doses(Runner(Weights(Checkpoint(gemma))), fit, helpers.ON_THOUGHT, neurons)
     assert doses == dict.fromkeys(neurons, 1.0)
 
 

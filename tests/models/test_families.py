@@ -1,11 +1,12 @@
 import json
 import re
+import selectors
 
 import gguf
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import editbuild
 from editbuild import InputError
@@ -176,3 +177,49 @@ def test_real_configs_resolve_to_the_text_mlps_alone(data, name, tmp_path):
     matched = [path for path in modules if any(f".{path}".endswith(f".{target}") for target in targets)]  # PEFT's rule
     assert matched == [path for path in modules if re.search(r"\.mlp\.", path) and not re.search("vision|audio", path)]
     assert len(matched) == 3 * checkpoint.text_config.num_hidden_layers
+
+
+def test_the_published_e2bs_unused_keys_and_values_do_not_make_it_another_model(tmp_path):
+    folder = save(random_model(small_config("gemma4", hidden=128, **E2B)), tmp_path)
+    before, tensors = Checkpoint(folder).fingerprint, load_file(folder / "model.safetensors")
+    last = Checkpoint(folder).text_config.num_hidden_layers - 1
+    unused = {
+        name.replace("layers.0.", f"layers.{last}."): value
+        for name, value in tensors.items()
+        if re.search(r"language_model.layers\.0\.self_attn\.[kv]_", name)
+    }
+    assert unused and unused.keys().isdisjoint(tensors)
+    save_file(tensors | unused, folder / "model.safetensors", {"format": "pt"})
+    assert Checkpoint(folder).fingerprint == before == Checkpoint(None, helpers.load_model(folder)).fingerprint
+
+
+@torch.no_grad()
+def test_a_model_in_float16_is_run_in_a_type_that_holds_its_activations(tmp_path):
+    model = random_model(small_config("gemma4", hidden=128))
+    for layer in helpers.decoder(model).layers:
+        layer.mlp.gate_proj.weight *= 3000
+        layer.mlp.up_proj.weight *= 3000
+    tokens = np.arange(200, 230)
+    assert not model.half()(helpers.as_ids(tokens), use_cache=False).logits.isfinite().all()
+
+    runner = Runner(Weights(Checkpoint(None, model)))
+    stream = runner.open(grow_tree([tokens]))
+    runner.finish([(stream, {})])
+    found = Head(runner.weights)(stream.rows(np.arange(len(tokens))))
+    expected = model.float()(helpers.as_ids(tokens), use_cache=False).logits[0].log_softmax(-1)
+    torch.testing.assert_close(found, expected, atol=0.05, rtol=0)
+
+
+def test_a_timeout_beyond_what_a_socket_takes_is_shortened(monkeypatch, tmp_path):
+    import huggingface_hub
+
+    def download(*_, **__):
+        with selectors.PollSelector() as selector, (tmp_path / "config.json").open() as ready:
+            selector.register(ready, selectors.EVENT_READ)
+            selector.select(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        return tmp_path
+
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert locate("a/b", weights=False) == tmp_path

@@ -11,7 +11,7 @@ from editbuild.models.head import Head, divergence
 from editbuild.models.runner import Runner, Stream
 from editbuild.progress import progress
 from editbuild.scoring.judge import Goal, Neurons, Tick, batches, divergences, final_states
-from editbuild.traces.examples import Example, Region, by_task
+from editbuild.traces.examples import Example, On, by_task
 
 BANDS = 8
 ON_TOKENS, LEAST_TASKS = 2048, 3
@@ -33,13 +33,13 @@ def scaled(neurons: Neurons, doses: dict[int, float]) -> Edit[torch.Tensor]:
     return Edit({index: replace(new, down=new.down * doses.get(index, 1.0)) for index, new in neurons.items()})
 
 
-def _enough(examples: list[Example], on: Region) -> list[Example]:
+def _enough(examples: list[Example], on: On) -> list[Example]:
     """The examples of as few whole tasks as give a steady estimate."""
     chosen: list[Example] = []
     on_tokens = 0
     for count, own in enumerate(by_task(examples).values(), 1):
         chosen += own
-        on_tokens += sum(int((example.regions == on).sum()) for example in own)
+        on_tokens += sum(int(on.covers(example.regions).sum()) for example in own)
         if count >= LEAST_TASKS and on_tokens >= ON_TOKENS:
             break
     return chosen
@@ -83,7 +83,7 @@ def _writing(neurons: Neurons) -> Edit[torch.Tensor]:
 
 
 @torch.no_grad()
-def layer_doses(runner: Runner, examples: list[Example], on: Region, neurons: Neurons) -> dict[int, float]:
+def layer_doses(runner: Runner, examples: list[Example], on: On, neurons: Neurons) -> dict[int, float]:
     """One Gauss-Newton step on the KL to the goal, from forward passes alone. It is kept only if the KL falls."""
     unchanged, neurons = dict.fromkeys(neurons, 1.0), _writing(neurons)
     if not neurons:

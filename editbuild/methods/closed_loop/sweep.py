@@ -14,7 +14,7 @@ from editbuild.models.runner import Runner, Stream, View
 from editbuild.models.tree import grow_tree
 from editbuild.models.units import Unit, plan_units
 from editbuild.progress import progress
-from editbuild.traces.examples import Example, Region
+from editbuild.traces.examples import Example, On
 
 ON_TOKENS, OFF_TOKENS = 8192, 12288
 OPENING_WEIGHT = 8
@@ -30,10 +30,10 @@ class _Pair:
     twins: np.ndarray  # of the sampled ON tokens, in the teacher
 
 
-def _open(runner: Runner, unit: Unit, sample: Sample, on: Region) -> _Pair:
+def _open(runner: Runner, unit: Unit, sample: Sample, on: On) -> _Pair:
     plain = grow_tree([example.plain for example in unit.examples])
     teacher = grow_tree([example.teacher_through(on) for example in unit.examples])
-    twins = sampled_nodes(sample.only(sample.regions == on), unit, teacher.paths, teacher=True)
+    twins = sampled_nodes(sample.only(on.covers(sample.regions)), unit, teacher.paths, teacher=True)
     return _Pair(runner.open(plain), runner.open(teacher), sampled_nodes(sample, unit, plain.paths), twins)
 
 
@@ -63,12 +63,12 @@ def _rehearse(runner: Runner, index: int, pair: _Pair) -> list[torch.Tensor]:
 
 
 def _evidence(
-    runner: Runner, index: int, pairs: list[_Pair], sample: Sample, region: Region, importance: torch.Tensor
+    runner: Runner, index: int, pairs: list[_Pair], sample: Sample, region: On, importance: torch.Tensor
 ) -> Evidence:
     """Run a layer without moving the edited stream on, and see what error it leaves."""
     rehearsals = [_rehearse(runner, index, pair) for pair in pairs]
     inputs, mlp_rms, outputs, taught = map(torch.cat, zip(*rehearsals))
-    on = torch.from_numpy(sample.regions == region).to(inputs.device)
+    on = torch.from_numpy(region.covers(sample.regions)).to(inputs.device)
     variance = (taught / rms(taught)[:, None]).var(0)  # or a few huge channels would decide every fit
     return Evidence(
         inputs=inputs,
@@ -89,7 +89,7 @@ def sweep(
     fit, region, layers = statistics.dataset.part("fit"), statistics.dataset.info.on, statistics.layers
     sample = sample_tokens(fit, region, ON_TOKENS, OFF_TOKENS, seed)
     pairs = [_open(runner, unit, sample, region) for unit in plan_units(fit)]
-    importance = _importance(fit, sample.only(sample.regions == region))
+    importance = _importance(fit, sample.only(region.covers(sample.regions)))
 
     neurons, figures = {}, {}
     with progress("closed loop", max(layers) + 1) as tick:

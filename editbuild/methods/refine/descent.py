@@ -28,6 +28,7 @@ that amplifies its own writes, until the smallest step upsets the whole model.""
 FIRST_LIMIT, LOWEST_LIMIT, GROWTH = 0.15, 0.05, 1.6  # of the pace
 OVERSHOT, FELL_SHORT = -0.4, 0.35  # see `_next_limit`
 TRUSTED_KL = 2.0  # no step aims at more, because a gradient says little about a model that has moved further
+MIXED_TOKENS = 2**14  # the steps of groups that hold so many in all are shuffled together
 SAVE_EVERY_SECONDS = 20
 
 
@@ -75,12 +76,16 @@ class _Record:
 
 
 def _batch_order(groups: list[Group], seed: int) -> Iterator[tuple[Group, int]]:
-    """Shuffled passes without end. A group's batches stay together, since its constants may have to be recomputed."""
+    """Shuffled passes without end, through a few groups at a time, since their constants may have to be recomputed."""
     for epoch in itertools.count():
-        for position in sorted(range(len(groups)), key=lambda n: digest(seed, epoch, n)):
-            numbers = range(len(groups[position].batches))
-            for number in sorted(numbers, key=lambda n: digest(seed, epoch, position, n)):
-                yield groups[position], number
+        waiting: list[tuple[str, Group, int]] = []
+        tokens = 0
+        for count, position in enumerate(sorted(range(len(groups)), key=lambda n: digest(seed, epoch, n)), 1):
+            group, tokens = groups[position], tokens + len(groups[position].tree)
+            waiting += [(digest(seed, epoch, position, n), group, n) for n in range(len(group.batches))]
+            if tokens >= MIXED_TOKENS or count == len(groups):
+                yield from (lesson[1:] for lesson in sorted(waiting, key=lambda lesson: lesson[0]))
+                waiting, tokens = [], 0
 
 
 def _dot(firsts: list[torch.Tensor], seconds: list[torch.Tensor]) -> float:

@@ -9,7 +9,7 @@ import torch
 from editbuild.capture.examples import Examples
 from editbuild.edit import Edit, Figures
 from editbuild.methods.refine.descent import Descent, Plan
-from editbuild.methods.refine.groups import group_tasks
+from editbuild.methods.refine.groups import fit_groups, group_tasks
 from editbuild.methods.refine.learner import Learner
 from editbuild.methods.refine.start import PlainPass
 from editbuild.methods.refine.student import Student
@@ -34,7 +34,7 @@ def fit_edit(
 ) -> tuple[Edit[np.ndarray], dict[int, Figures]]:
     """The edit and each layer's figures. Finished work waits in `scratch`, so that a killed run resumes."""
     on = examples.dataset.info.on
-    fit, tune = group_tasks(examples.dataset.part("fit"), on), group_tasks(examples.for_tuning(), on)
+    fit, tune = fit_groups(examples.dataset), group_tasks(examples.for_tuning(), on)
 
     layers = layers_to_refine(runner, settings.layers)
     starts = PlainPass(runner, fit, tune, on, settings.seed).find_starts(layers, scratch)

@@ -12,38 +12,44 @@ from editbuild.models.tree import Tree, common_prefix, grow_tree
 from editbuild.models.tree_attention import LiveKeys, LiveNodes, TreeKeys
 from editbuild.scoring.judge import Neurons
 from editbuild.scoring.teacher import Teacher
-from editbuild.traces.examples import Example, Region, by_task
+from editbuild.traces.examples import Dataset, Example, On, Region, Setting, by_task
 
 GROUP_TOKENS = 4096  # beyond those that all of a group's tasks share
 BATCH_TOKENS, BATCH_TASKS = 96, 2  # a batch has at least so many of both, ...
 MOST_BATCH_TOKENS = 1024  # ... unless that takes more ON tokens than this
+MOST_EARLIER_TOKENS = 128
 
 
 @dataclass
-class Batch:
-    """The ON tokens of one step."""
+class Lesson:
+    """The tokens of one step."""
 
+    scored: np.ndarray  # its ON nodes
     live: LiveNodes
+    """With those, earlier ON text that they see, if it is short. The edit changes that text's keys too."""
     entry: Stream | None = None
-    """Their states below the lowest edited layer."""
-
-    def __len__(self) -> int:
-        return len(self.live.nodes)
+    """The live nodes' states below the lowest edited layer."""
 
 
 class Group:
     """Some whole tasks as one tree, with the keys and values that its OFF tokens have in each layer."""
 
-    def __init__(self, examples: list[Example], on: Region) -> None:
+    def __init__(self, examples: list[Example], on: On) -> None:
         self.examples, self._on = examples, on
         self.tree: Tree = grow_tree([example.plain for example in examples])
         self.regions = np.zeros(len(self.tree), np.uint8)
         """[nodes] A node that is a prompt's in one call and a completion's in another counts as the latter."""
         for example, path in zip(examples, self.tree.paths):
             self.regions[path] = np.maximum(self.regions[path], example.regions)
-        self.batches = [Batch(LiveNodes(self.tree, nodes)) for nodes in self._batch_nodes()]
+        self.batches = [self._lesson(nodes) for nodes in self._batch_nodes()]
         self._constants: dict[int, Spillable] = {}
         self._targets: list[Spillable] = []
+
+    def _lesson(self, scored: np.ndarray) -> Lesson:
+        seen = self.tree.ancestors(scored)
+        earlier = seen[self.regions[seen] == Region.EARLIER]
+        live = np.union1d(scored, earlier) if len(earlier) <= MOST_EARLIER_TOKENS else scored
+        return Lesson(scored, LiveNodes(self.tree, live))
 
     def _batch_nodes(self) -> list[np.ndarray]:
         nodes_by_task: dict[str, list[np.ndarray]] = {}
@@ -90,7 +96,7 @@ class Group:
         states = teacher.states(self.examples, positions)
         rows = np.zeros(len(self.tree), np.int64)
         rows[np.concatenate([path[at] for path, at in zip(self.tree.paths, positions)])] = np.arange(len(states))
-        return [states[rows[batch.live.nodes]] for batch in self.batches]
+        return [states[rows[batch.scored]] for batch in self.batches]
 
     def forget_constants(self) -> None:
         """Free their room. `prepare` computes them again."""
@@ -107,10 +113,11 @@ class Group:
         batch = self.batches[number]
         assert batch.entry is not None
         keys = {index: LiveKeys(batch.live, constants) for index, constants in self._constants.items()}
-        return runner.differentiable_pass(batch.entry, keys, neurons, watches)
+        states = runner.differentiable_pass(batch.entry, keys, neurons, watches)
+        return states[np.searchsorted(batch.live.nodes, batch.scored)]
 
 
-def group_tasks(examples: list[Example], on: Region) -> list[Group]:
+def group_tasks(examples: list[Example], on: On) -> list[Group]:
     """Consecutive tasks, until the tokens that they do not share pass a budget."""
     tasks = list(by_task(examples).values())
     groups: list[Group] = []
@@ -124,3 +131,15 @@ def group_tasks(examples: list[Example], on: Region) -> list[Group]:
             groups.append(Group(members, on))
             members, tokens = [], 0
     return groups
+
+
+def fit_groups(dataset: Dataset) -> list[Group]:
+    """A variant in other surroundings takes the place of its call, so that varying costs little. Those come first."""
+    moved: list[Example] = []
+    contrasts: list[Example] = []
+    for variant in dataset.variants_of("fit"):
+        (contrasts if variant.setting == Setting.THOUGHT_AS_REPLY else moved).append(variant)
+    moved_tasks = {variant.task for variant in moved}
+    staying = [example for example in dataset.part("fit") + contrasts if example.task not in moved_tasks]
+    moved.sort(key=lambda variant: (variant.setting, variant.plain.tobytes()))  # so that neighbours share most
+    return group_tasks(moved, dataset.info.on) + group_tasks(staying, dataset.info.on)

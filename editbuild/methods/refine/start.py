@@ -21,7 +21,7 @@ from editbuild.models.tree_attention import TreeKeys
 from editbuild.progress import progress
 from editbuild.scoring.auc import roc_auc
 from editbuild.storage.files import replacing
-from editbuild.traces.examples import Region
+from editbuild.traces.examples import On, Region
 
 ON_TOKENS, OFF_TOKENS = 3072, 6144  # the most that a gate is fitted on
 ENOUGH_TASKS, ENOUGH_TOKENS, MOST_TOKENS = 32, 2**15, 2**18  # of the groups that the sample is drawn from
@@ -66,11 +66,11 @@ def _evenly(items: np.ndarray, most: float) -> np.ndarray:
 class _Sampled:
     """A group on its way through the pass, with the nodes that it gives to the gates."""
 
-    def __init__(self, runner: Runner, group: Group, on: Region, share: float) -> None:
+    def __init__(self, runner: Runner, group: Group, on: On, share: float) -> None:
         self.group, self.stream = group, runner.open(group.tree)
         self.rehearsed: Spillable | None = None  # the current layer's keys and values
-        self.on = _evenly(np.flatnonzero(group.regions == on), share * ON_TOKENS)
-        written = np.flatnonzero((group.regions != on) & (group.regions > Region.EARLIER))
+        self.on = _evenly(np.flatnonzero(on.covers(group.regions)), share * ON_TOKENS)
+        written = np.flatnonzero(~on.covers(group.regions) & (group.regions > Region.EARLIER))
         written = _evenly(written, share * OFF_TOKENS / 2)
         prompts = _evenly(np.flatnonzero(group.regions == Region.PROMPT), share * OFF_TOKENS - len(written))
         self.off = np.union1d(written, prompts)
@@ -108,8 +108,8 @@ def _leading(groups: list[Group], share: float) -> list[Group]:
 class PlainPass:
     """Each old neuron is removed as soon as it is chosen, so the layers above see what they will see in the edit."""
 
-    def __init__(self, runner: Runner, fit: list[Group], tune: list[Group], on: Region, seed: int) -> None:
-        self._runner, self._seed = runner, seed
+    def __init__(self, runner: Runner, fit: list[Group], tune: list[Group], on: On, seed: int) -> None:
+        self._runner, self._on, self._seed = runner, on, seed
         fit, tune = _leading(fit, 1.0), _leading(tune, 0.25)
         self._fit = [_Sampled(runner, group, on, 1 / len(fit)) for group in fit]
         self._tune = [_Sampled(runner, group, on, 1 / len(tune) / 2) for group in tune]
@@ -118,7 +118,7 @@ class PlainPass:
         """For those of `layers` whose gate beats chance. Each is kept in `scratch` once found."""
         runner, costs = self._runner, {}
         files = {index: scratch / f"start-{index}.pt" for index in layers}
-        if not files[layers[-1]].exists():
+        if not files[layers[-1]].exists() and Region.CALL not in self._on:
             costs = tool_costs(runner, [sampled.group for sampled in self._fit], layers[0], self._seed)
 
         starts: dict[int, Start] = {}
@@ -161,7 +161,8 @@ class PlainPass:
         auc = roc_auc(np.concatenate(scores), np.repeat([True, False], [len(side) for side in scores]))
 
         columns = self._runner.matrices(index)[2]
-        neuron = _cheapest(fit.loudness * torch.linalg.vector_norm(columns, dim=0).float().square(), tool_cost)
+        squares = [rows.float().square().sum(0) for rows in columns.split(256)]  # a norm down columns is far slower
+        neuron = _cheapest(fit.loudness * torch.stack(squares).sum(0), tool_cost)
         old_column = torch.nn.functional.normalize(columns[:, neuron].float(), dim=0)
         gauge = _evenly(np.arange(len(on)), GAUGE_TOKENS)
         guards = off[(off @ gate).topk(min(GUARD_TOKENS, len(off))).indices].bfloat16()

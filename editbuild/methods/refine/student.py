@@ -18,17 +18,18 @@ class Student:
         self._runner, self._teacher, self.learners = runner, teacher, learners
         self._head = Head(runner.weights, runner.weights.dtype)
         self._removed = {index: learner.start.removal for index, learner in learners.items()}
-        self._last_group: Group | None = None
+        self._prepared: list[Group] = []  # the most recently used comes last
 
     def edit(self) -> Edit[torch.Tensor]:
         """The neurons as they are now."""
         return Edit({index: learner.neuron() for index, learner in self.learners.items()})
 
     def _turn_to(self, group: Group) -> None:
-        if self._last_group and self._last_group is not group and self._runner.spill.is_crowded:
-            self._last_group.forget_constants()
+        self._prepared = [other for other in self._prepared if other is not group]
+        while self._prepared and self._runner.spill.is_crowded:
+            self._prepared.pop(0).forget_constants()
         group.prepare(self._runner, self._removed, self._teacher)
-        self._last_group = group
+        self._prepared.append(group)
 
     def gradients(self, group: Group, batch: int, detached: bool) -> tuple[float, list[torch.Tensor]]:
         """A batch's KL from the teacher per token, and its gradient for each learner's values. See `DetachedNeuron`."""

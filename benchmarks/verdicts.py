@@ -1,0 +1,58 @@
+"""Does `probe` tell the truth? Good and bad builds, each beside its score in free generation.
+
+`python -m benchmarks.verdicts [SUBJECT ...]`. The thresholds were set on the subjects in SET_ON.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from benchmarks import catalogue, common
+from benchmarks.subjects import Subject, kept
+
+# isort: split
+import editbuild
+
+DEFAULT: dict[str, Any] = {}
+REFERENCE, CLOSED_LOOP = {"write__method": "reference"}, {"write__method": "closed-loop"}
+
+
+def dose(size: float) -> dict[str, Any]:
+    return {"write__dose": size}
+
+
+def nonsense() -> Subject:
+    return catalogue.chat("nonsense", "zxqv blorp", lambda answer: True)
+
+
+BUILDS: dict[str, tuple[Callable[[], Subject], list[dict[str, Any]]]] = {
+    "travel": (partial(catalogue.task, "travel"), [DEFAULT, dose(0.7)]),
+    "json": (partial(catalogue.style, "json"), [DEFAULT, dose(0.6), REFERENCE]),
+    "poem": (partial(catalogue.style, "poem"), [DEFAULT, dose(0.6)]),
+    "gemma": (catalogue.synthetic_agent, [DEFAULT, dose(0.4), REFERENCE, CLOSED_LOOP]),
+    "nonsense": (nonsense, [DEFAULT]),
+    "work": (partial(catalogue.task, "work"), [DEFAULT, dose(0.8)]),
+    "ratings": (partial(catalogue.task, "ratings"), [DEFAULT]),
+    "facts": (partial(catalogue.task, "facts", with_traces=False), [DEFAULT]),
+    "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(0.5), dose(4), CLOSED_LOOP]),
+    "python": (partial(catalogue.style, "python"), [DEFAULT, dose(0.5)]),
+    "french": (partial(catalogue.style, "french"), [DEFAULT, dose(0.6)]),
+    "agent": (catalogue.real_agent, [DEFAULT, dose(0.4)]),
+}
+SET_ON = ("travel", "json", "poem", "gemma", "nonsense")
+
+
+def case(subject: Subject, changes: dict[str, Any]) -> dict[str, Any]:
+    build = subject.build(**changes)
+    probed = kept(build.with_name(f"{build.name}.probe.json"), lambda: editbuild.probe(build, dtype="auto"))
+    figures = {arm: subject.score(build, arm) for arm in ("prompted", "edit")}
+    figures["carried"] = probed["decisions"]["edit"]["carried"]["share"]
+    return figures | {"recovered": probed["edit"]["recovered"], "verdict": probed["verdict"], "build": build.name}
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BUILDS:
+        make, builds = BUILDS[name]
+        for changes in builds:
+            common.report(f"verdict {name}", case(make(), changes) | {"held_out": name not in SET_ON})

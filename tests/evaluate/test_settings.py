@@ -1,0 +1,62 @@
+"""The probe's figures in other surroundings, against transformers' own forward pass."""
+
+import numpy as np
+import pytest
+import torch
+
+import editbuild
+from editbuild.evaluate.verdict import judge_probe
+from editbuild.traces.examples import Region
+from examples.episodes import episodes
+from tests import helpers
+
+
+@pytest.fixture(scope="module")
+def probed(gemma, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("settings")
+    logs = helpers.write_jsonl(folder / "first.jsonl", [r | {"messages": r["messages"][:3]} for r in episodes()[:24]])
+    keys = {"write__method": "refine", "write__dose": "auto", "write__epochs": 6, "split__test": 6, "split__tune": 2}
+    build = editbuild.build(helpers.write_recipe(folder, gemma, logs, **keys), folder / "out").path
+    return build, editbuild.probe(build)
+
+
+@torch.no_grad()
+def answer_chances(model, tokens, example):
+    length = int((example.regions > Region.EARLIER).sum()) - int(example.regions[np.argmax(example.starts)] > 1)
+    return model(helpers.as_ids(tokens), use_cache=False).logits[0, -length - 1 : -1].log_softmax(-1)
+
+
+@pytest.mark.xdist_group("settings")
+def test_each_setting_is_scored_against_the_call_as_given(probed, gemma):
+    (build, result), plain_model = probed, helpers.load_model(gemma)
+    edited, dataset = helpers.with_adapter(plain_model, build / "edit"), helpers.statistics_of(build).dataset
+    given = {example.task: example for example in dataset.part("test")}
+    shares = {}
+    for variant in dataset.variants_of("test"):
+        call = given[variant.task]
+        teacher, plain = (answer_chances(plain_model, tokens, call) for tokens in (call.teacher, call.plain))
+        picked = answer_chances(edited, variant.plain, call).argmax(-1)
+        rows, (best, wanted) = torch.arange(len(teacher)), teacher.max(-1)
+        sure, tenth = best >= np.log(0.5), np.log(0.1)
+        caused = (sure & (plain[rows, wanted] < tenth)) | (teacher[rows, plain.argmax(-1)] - best < tenth)
+        kept = torch.where(sure, picked == wanted, teacher[rows, picked] - best >= tenth)
+        weights = (best - plain[rows, wanted]).clamp(1, 100) * caused
+        if caused.any():
+            shares.setdefault(variant.setting.name.lower(), []).append(float(weights[kept].sum() / weights.sum()))
+    assert shares.keys() == result["settings"].keys() == {"long_text", "later_turn"}  # these logs have a system prompt
+    for name, own in shares.items():
+        assert result["settings"][name]["kept"]["share"] == pytest.approx(np.mean(own), abs=1e-3)
+
+
+@pytest.mark.xdist_group("settings")
+def test_the_verdict_names_a_setting_in_which_the_edit_fades(probed):
+    def setting(share):
+        return {"tokens": 9, "kept": {"share": share}, "kept_as_given": {"share": 0.9}}
+
+    result = probed[1]
+    good = {"hits": 30, "total": 30, "tasks": 30, "share": 1.0, "interval": [0.9, 1.0]}
+    decisions = {"edit": result["decisions"]["edit"] | {"changed": good, "carried": good}}
+    settings = {"long_text": setting(0.3), "later_turn": setting(0.85)}
+    unharmed = result["syntax"] | {"harm": None}
+    reason = judge_probe(result | {"decisions": decisions, "settings": settings, "syntax": unharmed})["reason"]
+    assert reason.endswith("it fades after long text")
