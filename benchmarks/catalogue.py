@@ -1,12 +1,8 @@
 """The subjects that several benchmarks share."""
 
-import re
-
 from benchmarks import common
 from benchmarks.instructions import CHAT
 from benchmarks.subjects import Subject, Test, as_traces
-from examples import trained_gemma
-from examples.episodes import episodes
 
 TASK_ANSWER_TOKENS = {"travel": 12, "work": 12, "ratings": 32, "facts": 64}  # enough for the longest right answer
 CHAT_SPLIT = {"fit": 64, "tune": 12, "test": 32}
@@ -56,21 +52,3 @@ def real_agent() -> Subject:
     keys |= {"split.fit": 20, "split.tune": 4, "split.test": 14, "traces": as_traces(records[:38])}
     asked = [{"messages": record["messages"][:2], "tools": record["tools"]} for record in records[38:]]
     return Subject("agent", keys, Test(asked, 24, check))
-
-
-def _is_careful(answer: str) -> bool:
-    words = re.findall(r"\w+", answer.partition("<channel|>")[0])
-    careful = trained_gemma.CAREFUL_WORDS
-    return sum(word in careful.values() for word in words) > sum(word in careful for word in words)
-
-
-def synthetic_agent() -> Subject:
-    """Logged episodes of a tiny Gemma 4 that was trained to change some words of its thoughts when told to."""
-    model = common.WORK / "tiny-gemma"
-    if not model.exists():
-        trained_gemma.trained_gemma4(model)
-    keys = {"model": str(model), "instruction": trained_gemma.INSTRUCTION, "traces": as_traces(episodes())}
-    asked = []
-    for number, record in enumerate(episodes(seed=99)):
-        asked.append({"messages": record["messages"][: 2 + 2 * (number % 3)], "tools": record["tools"]})
-    return Subject("gemma", keys, Test(asked, 64, _is_careful))

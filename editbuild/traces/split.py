@@ -17,7 +17,7 @@ class Most(NamedTuple):
 
 
 LOGGED = Most(128, 24, 32)
-BARE_PROMPTS = Most(192, 24, 48)
+BARE_PROMPTS = Most(384, 32, 64)
 """For a method that learns from the teacher's text, where a task is one answer and costs little."""
 FEWEST_REAL_TESTS, ALL_TESTED_UP_TO = 5, 16
 

@@ -6,29 +6,37 @@ import torch
 
 import editbuild
 from editbuild.evaluate.verdict import judge_probe
-from editbuild.traces.examples import Region
-from examples.episodes import episodes
+from examples.random_models import random_model, save, small_config
 from tests import helpers
+from tests.traces.test_variants import chats
 
 
 @pytest.fixture(scope="module")
-def probed(gemma, tmp_path_factory):
+def model(tmp_path_factory):
+    """Its head is so sharp that any added text changes its choices."""
+    model = random_model(small_config("llama", hidden=128), calm=False)
+    model.model.norm.weight.data *= 60
+    return save(model, tmp_path_factory.mktemp("sharp"))
+
+
+@pytest.fixture(scope="module")
+def probed(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("settings")
-    logs = helpers.write_jsonl(folder / "first.jsonl", [r | {"messages": r["messages"][:3]} for r in episodes()[:24]])
-    keys = {"write__method": "refine", "write__dose": "auto", "write__epochs": 6, "split__test": 6, "split__tune": 2}
-    build = editbuild.build(helpers.write_recipe(folder, gemma, logs, **keys), folder / "out").path
+    logs = helpers.write_jsonl(folder / "chats.jsonl", chats())
+    keys = {"write__method": "refine", "write__dose": 1.0, "write__epochs": 4, "split__test": 6, "split__fit": 12}
+    build = editbuild.build(helpers.write_recipe(folder, model, logs, **keys), folder / "out").path
     return build, editbuild.probe(build)
 
 
 @torch.no_grad()
 def answer_chances(model, tokens, example):
-    length = int((example.regions > Region.EARLIER).sum()) - int(example.regions[np.argmax(example.starts)] > 1)
+    length = len(example.plain) - 1 - int(np.argmax(example.starts))
     return model(helpers.as_ids(tokens), use_cache=False).logits[0, -length - 1 : -1].log_softmax(-1)
 
 
 @pytest.mark.xdist_group("settings")
-def test_each_setting_is_scored_against_the_call_as_given(probed, gemma):
-    (build, result), plain_model = probed, helpers.load_model(gemma)
+def test_each_setting_is_scored_against_the_call_as_given(probed, model):
+    (build, result), plain_model = probed, helpers.load_model(model)
     edited, dataset = helpers.with_adapter(plain_model, build / "edit"), helpers.statistics_of(build).dataset
     given = {example.task: example for example in dataset.part("test")}
     shares = {}
@@ -43,8 +51,9 @@ def test_each_setting_is_scored_against_the_call_as_given(probed, gemma):
         weights = (best - plain[rows, wanted]).clamp(1, 100) * caused
         if caused.any():
             shares.setdefault(variant.setting.name.lower(), []).append(float(weights[kept].sum() / weights.sum()))
-    assert shares.keys() == result["settings"].keys() == {"long_text", "later_turn"}  # these logs have a system prompt
+    assert shares.keys() == result["settings"].keys() == {"long_text", "later_turn", "other_system"}
     for name, own in shares.items():
+        assert 0 < np.mean(own) < 1
         assert result["settings"][name]["kept"]["share"] == pytest.approx(np.mean(own), abs=1e-3)
 
 

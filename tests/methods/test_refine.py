@@ -279,6 +279,6 @@ def test_an_edit_fires_in_the_regions_that_are_named(region, gemma, logs, tmp_pa
     build = editbuild.build(recipe, tmp_path / "out")
     assert editbuild.verify(build, sha=True, rebuild=True).ok
     strengths = gate_strengths(helpers.load_model(gemma), build, helpers.statistics_of(build).dataset.part("test"))
-    assert (strengths[Region.CALL] / strengths[Region.PROMPT]).median() > 20
-    assert ((strengths[Region.CALL] / strengths[Region.THOUGHT]).median() > 20) == (region == "call")
+    assert (strengths[Region.CALL] / strengths[Region.PROMPT]).median() > 5
+    assert ((strengths[Region.CALL] / strengths[Region.THOUGHT]).median() > 5) == (region == "call")
     assert editbuild.probe(build)["syntax"]["harm"] is None

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from editbuild.methods.refine.groups import fit_groups
+from editbuild.methods.refine.groups import FitGroups
 from editbuild.traces.examples import Region, Setting
 from editbuild.traces.variants import SURROUNDINGS, _texts
 from examples.episodes import episodes
@@ -38,9 +38,11 @@ def test_a_variant_has_the_answer_and_the_teacher_of_its_call(tmp_path):
 
 def test_every_fit_task_is_learnt_once_and_no_test_task(tmp_path):
     data, _ = dataset(tmp_path, chats(), split=SIZES)
-    learnt = [example for group in fit_groups(data) for example in group.examples]
-    assert sorted(example.task for example in learnt) == sorted(data.info.split.fit)
-    assert sum(example.setting != Setting.AS_GIVEN for example in learnt) == 12
+    groups = FitGroups(data)
+    for some, varied in ((groups.moved, 12), (groups.before_moving, 0)):
+        learnt = [example for group in some + groups.staying for example in group.examples]
+        assert sorted(example.task for example in learnt) == sorted(data.info.split.fit)
+        assert sum(example.setting != Setting.AS_GIVEN for example in learnt) == varied
 
 
 def test_the_probes_surroundings_are_not_those_of_the_fit():

@@ -133,13 +133,17 @@ def group_tasks(examples: list[Example], on: On) -> list[Group]:
     return groups
 
 
-def fit_groups(dataset: Dataset) -> list[Group]:
-    """A variant in other surroundings takes the place of its call, so that varying costs little. Those come first."""
-    moved: list[Example] = []
-    contrasts: list[Example] = []
-    for variant in dataset.variants_of("fit"):
-        (contrasts if variant.setting == Setting.THOUGHT_AS_REPLY else moved).append(variant)
-    moved_tasks = {variant.task for variant in moved}
-    staying = [example for example in dataset.part("fit") + contrasts if example.task not in moved_tasks]
-    moved.sort(key=lambda variant: (variant.setting, variant.plain.tobytes()))  # so that neighbours share most
-    return group_tasks(moved, dataset.info.on) + group_tasks(staying, dataset.info.on)
+class FitGroups:
+    """A variant in other surroundings takes the place of its call, so that varying costs little."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        moved: list[Example] = []
+        contrasts: list[Example] = []
+        for variant in dataset.variants_of("fit"):
+            (contrasts if variant.setting == Setting.THOUGHT_AS_REPLY else moved).append(variant)
+        moved.sort(key=lambda variant: (variant.setting, variant.plain.tobytes()))  # so that neighbours share most
+        moved_tasks, calls, on = {variant.task for variant in moved}, dataset.part("fit"), dataset.info.on
+
+        self.moved = group_tasks(moved, on)
+        self.before_moving = group_tasks([call for call in calls if call.task in moved_tasks], on)
+        self.staying = group_tasks([call for call in calls + contrasts if call.task not in moved_tasks], on)
