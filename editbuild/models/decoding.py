@@ -32,13 +32,22 @@ class Slots:
         return cls(shared, nodes, torch.from_numpy(np.where(nodes < 0, -1, tree.positions[nodes])))
 
 
-def _selected(pairs: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-    """`pairs[:, :, rows]`, by whole blocks and not element by element."""
-    return pairs.index_select(2, torch.from_numpy(rows).to(pairs.device))
+def filling_holes(kept: np.ndarray) -> np.ndarray:
+    """The sorted rows `kept`, in the order that moves fewest of them: the last ones take the places of those gone."""
+    order = np.arange(len(kept))
+    order[~np.isin(order, kept)] = kept[kept >= len(kept)]
+    return order
+
+
+def _with_room(own: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(own, (0, 0, 0, GROWTH)).contiguous()
 
 
 class DecodingKeys:
-    """One layer's keys and values. Each token of a chunk is the next token of one row."""
+    """One layer's keys and values. Each token of a chunk is the next token of one row.
+
+    They are changed in place, since a copy for each token would cost as much as the model's own work.
+    """
 
     def __init__(self, slots: Slots, prompts: TreeKeys, store: SpillStore) -> None:
         """`prompts` has been through the layer."""
@@ -49,15 +58,17 @@ class DecodingKeys:
             self._states = [Spillable(store, torch.cat(parts)) for parts in zip(*ends)]
             return
         self._shared = Spillable(store, prompts.pairs[:, :, : slots.shared].clone())
-        own = _selected(prompts.pairs, np.maximum(slots.nodes, 0).ravel()).unflatten(2, slots.nodes.shape)
-        self._own = Spillable(store, own)  # [2, kv heads, rows, slots, dim]
+        nodes = torch.from_numpy(np.maximum(slots.nodes, 0).ravel()).to(prompts.pairs.device)
+        own = prompts.pairs.index_select(2, nodes).unflatten(2, slots.nodes.shape).transpose(1, 2)
+        self._own = Spillable(store, _with_room(own))  # [2, rows, kv heads, slots, dim]
 
     def keep(self, rows: np.ndarray) -> None:
         """Forget the other rows."""
         if self._states:
             self._states = [Spillable(self.store, part.get()[rows]) for part in self._states]
-        else:
-            self._own = Spillable(self.store, _selected(self._own.get(), rows))
+        elif len(holes := np.flatnonzero(rows != np.arange(len(rows)))):
+            with self._own.editing() as own:
+                own[:, holes] = own[:, rows[holes]]
 
     def recur(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
         """See `Keys`."""
@@ -67,14 +78,13 @@ class DecodingKeys:
         self._states = [Spillable(self.store, part) for part in vars(state).values()]
         return mixed.transpose(0, 1)
 
-    def _extended(self, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        own, last = self._own.get(), self.slots.positions.shape[1] - 1
-        if last == own.shape[3]:
-            own = torch.nn.functional.pad(own, (0, 0, 0, GROWTH))
-        own[:, :, :, last] = torch.stack([keys, values])
-        del self._own  # frees its room for the new one
-        self._own = Spillable(self.store, own)
-        return own
+    def _grow_if_full(self) -> None:
+        rows, slots = self.slots.positions.shape
+        if slots > self._own.shape[3]:
+            with self._own.editing() as own:
+                grown = _with_room(own[:, :rows])
+            del self._own  # frees its room for the new one
+            self._own = Spillable(self.store, grown)
 
     def _hidden(self, slots: int, window: int | None) -> torch.Tensor:
         """[rows, shared + slots]: what each row's newest token must not see."""
@@ -87,11 +97,19 @@ class DecodingKeys:
 
     def attend(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, reach: Reach) -> torch.Tensor:
         """See `Keys`. The slots' positions must already include the new tokens."""
-        shared, own = self._shared.get(), self._extended(keys, values)
-        by_row = queries.transpose(1, 2).contiguous()  # [kv heads, rows, group, dim]
-        on_shared = (by_row.flatten(1, 2) @ shared[0].mT).unflatten(1, by_row.shape[1:3])
-        scores = capped(torch.cat([on_shared, by_row @ own[0].mT], dim=-1), reach.softcap)
+        self._grow_if_full()
+        rows, slots = self.slots.positions.shape
+        with self._own.editing() as own:
+            own[:, :rows, :, slots - 1] = torch.stack([keys, values]).transpose(1, 2)
+            return self._mix(queries, own[:, :rows], reach)
+
+    def _mix(self, queries: torch.Tensor, own: torch.Tensor, reach: Reach) -> torch.Tensor:
+        shared, by_head = self._shared.get(), queries.transpose(1, 2).contiguous()  # [kv heads, rows, group, dim]
+        on_shared = (by_head.flatten(1, 2) @ shared[0].mT).unflatten(1, by_head.shape[1:3])
+        on_own = (by_head.transpose(0, 1) @ own[0].mT).transpose(0, 1)
+        scores = capped(torch.cat([on_shared, on_own], dim=-1), reach.softcap)
         scores.masked_fill_(self._hidden(own.shape[3], reach.window)[:, None].to(scores.device), -torch.inf)
         to_shared, to_own = scores.softmax(-1).split([self.slots.shared, own.shape[3]], dim=-1)
-        from_shared = (to_shared.flatten(1, 2) @ shared[1]).unflatten(1, by_row.shape[1:3])
-        return (from_shared + to_own.contiguous() @ own[1]).transpose(1, 2)
+        from_shared = (to_shared.flatten(1, 2) @ shared[1]).unflatten(1, by_head.shape[1:3])
+        from_own = (to_own.transpose(0, 1).contiguous() @ own[1]).transpose(0, 1)
+        return (from_shared + from_own).transpose(1, 2)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from editbuild.models.decoding import DecodingKeys, Slots
+from editbuild.models.decoding import DecodingKeys, Slots, filling_holes
 from editbuild.models.head import Head
 from editbuild.models.runner import Runner, Stream
 from editbuild.models.tree import common_prefix, grow_tree
@@ -98,6 +98,7 @@ class _Rows:
     def advance(self, tokens: np.ndarray, going_on: np.ndarray) -> None:
         """Append one of `tokens` to each row, and keep only the rows listed in `going_on`."""
         if len(going_on) < len(self.numbers):
+            going_on = filling_holes(going_on)
             self.numbers, self.next_positions = self.numbers[going_on], self.next_positions[going_on]
             self.slots.positions = self.slots.positions[going_on]
             for keys in self.keys:

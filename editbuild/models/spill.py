@@ -3,11 +3,13 @@
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import torch
 
 from editbuild.models.devices import CPU
@@ -42,14 +44,14 @@ class Spillable:
 
     def __init__(self, store: SpillStore, tensor: torch.Tensor) -> None:
         self._store, self._size, self._offset = store, tensor.nbytes, -1
-        self._shape, self._dtype, self._device = tensor.shape, tensor.dtype, tensor.device
+        self.shape, self._dtype, self._device = tensor.shape, tensor.dtype, tensor.device
         self._tensor: torch.Tensor | None = None
         for home in (self._device, CPU):
             if self._size <= store.rooms[home] or tensor.requires_grad:
                 self._tensor, self._home = tensor.to(home), home
                 store.rooms[home] -= self._size
                 return
-        self._slot = 1 << (self._size - 1).bit_length()  # few sizes, so that streams reuse each other's places
+        self._slot = 1 << max(self._size - 1, 63).bit_length()  # few sizes, so that streams reuse each other's places
         if not store.free_offsets[self._slot]:
             store.free_offsets[self._slot].append(store.spilled_bytes)
             store.spilled_bytes += self._slot
@@ -64,7 +66,20 @@ class Spillable:
         raw = torch.empty(self._size, dtype=torch.uint8)
         self._store.file.seek(self._offset)
         self._store.file.readinto(raw.numpy().data)  # type: ignore[attr-defined]
-        return raw.view(self._dtype).view(self._shape).to(self._device)
+        return raw.view(self._dtype).view(self.shape).to(self._device)
+
+    @contextmanager
+    def editing(self) -> Iterator[torch.Tensor]:
+        """The tensor, for changes that are kept. On disk it is mapped, so only what changes is written."""
+        home = self._tensor
+        if home is None:
+            self._store.file.flush()
+            mapped = np.memmap(self._store.file, np.uint8, "r+", self._offset, self._size)
+            home = torch.from_numpy(mapped).view(self._dtype).view(self.shape)
+        tensor = home.to(self._device)
+        yield tensor
+        if tensor.device != home.device:
+            home.copy_(tensor)
 
     def __del__(self) -> None:
         if self._tensor is not None:

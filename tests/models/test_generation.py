@@ -6,11 +6,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from editbuild.models.checkpoint import Checkpoint
+from editbuild.models.decoding import filling_holes
 from editbuild.models.generation import Sampling, write
 from editbuild.models.head import Head
 from editbuild.models.runner import Runner
+from editbuild.models.spill import Spillable
 from editbuild.models.weights import Weights
 from editbuild.recipe.keys import Markers
 from editbuild.traces.chat import Chat
@@ -86,3 +90,23 @@ def test_the_generation_config_gives_stop_tokens_and_suppressed_ones(llama, tmp_
 
     assert written_with(eos_token_id=[1, free[4]]) == free[: free.index(free[4]) + 1]
     assert not set(written_with(suppress_tokens=free)) & set(free)
+
+
+@given(st.sets(st.integers(0, 30), min_size=1))
+def test_only_rows_past_the_end_move(kept):
+    order = filling_holes(np.array(sorted(kept)))
+    assert sorted(order) == sorted(kept)
+    assert all(row == place or row >= len(kept) for place, row in enumerate(order))
+
+
+def test_keys_on_disk_give_the_same_answers_and_are_not_written_anew_for_each_token(gemma, monkeypatch):
+    (runner, chat), prompts, sampling = opened(gemma), PROMPTS * 4, Sampling(4, 0.9, most_tokens=14)
+    expected = write(runner, chat, prompts, sampling)
+    assert len({len(answer.tokens) for answer in expected}) > 3  # so rows end at different steps
+
+    stored, store = [], Spillable.__init__
+    runner.spill.rooms.clear()
+    monkeypatch.setattr(Spillable, "__init__", lambda *given: (stored.append(given[2].ndim), store(*given))[1])
+    found = write(runner, chat, prompts, sampling)
+    assert [answer.text for answer in found] == [answer.text for answer in expected]
+    assert stored.count(5) == runner.depth
