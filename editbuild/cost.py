@@ -59,6 +59,9 @@ def _forward_tokens(recipe: Recipe, dataset: Dataset, answer_tokens: int) -> flo
         total += entry.tuning_passes * tune.plain
     if fit.written:
         total += answers * (tune.teacher + test.teacher) + (answers - 1) * (fit.plain + fit.teacher)
+    elif entry.learns_from_teacher_text:  # it reads about half of each task again, to retell two calls
+        retold = 2 * answer_tokens * len(dataset.info.split.fit)
+        total += (fit.teacher + tune.teacher + test.teacher) / 2 + entry.on_passes * retold
     total += _Tokens.of(dataset.variants_of("fit"), dataset, 0).plain
     return total + _TOKENS_TO_WRITE_A_PROMPT * len(dataset.info.written_prompts)
 

@@ -91,7 +91,7 @@ def label_examples(work: Work, corpus: Corpus, model: "Model", processes: Proces
     if cause:
         raise InputError(cause)
 
-    if traces.has_prompts:
+    if traces.has_prompts or recipe.write.entry.learns_from_teacher_text:
         writer = Completions(recipe, model.runner, processes, work.scratch, context)
         dataset = prepare(recipe, traces, checkpoint.tokenizer, context, writer)
         for path in writer.state_files:

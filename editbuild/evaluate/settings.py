@@ -24,8 +24,8 @@ class Settings:
         self._batches: dict[str, Batch] = {}
         for setting in sorted({variant.setting for variant in variants}):
             self._batches[setting.name.lower()] = Batch([own for own in variants if own.setting == setting])
-        self._tasks = {variant.task for variant in variants}
-        self._states: dict[str, torch.Tensor] = {}  # by task, [2, positions, hidden]: the teacher's, then plain
+        self._calls = {variant.teacher.tobytes() for variant in variants}  # a variant keeps its call's teacher
+        self._states: dict[bytes, torch.Tensor] = {}  # [2, positions, hidden]: the teacher's, then plain
 
     @property
     def tokens(self) -> int:
@@ -35,11 +35,11 @@ class Settings:
     def remember(self, batch: Batch, teacher: torch.Tensor, plain: torch.Tensor) -> None:
         """From the final states at a batch's scored positions."""
         for owner, example in enumerate(batch.examples):
-            if example.task in self._tasks:
+            if (call := example.teacher.tobytes()) in self._calls:
                 in_answer = (example.regions > Region.EARLIER) | (example.starts > 0)
                 rows = np.flatnonzero(batch.owners == owner)
                 rows = rows[in_answer[batch.positions[rows]]]
-                self._states[example.task] = torch.stack([teacher[rows], plain[rows]])
+                self._states[call] = torch.stack([teacher[rows], plain[rows]])
 
     @torch.no_grad()
     def score(
@@ -50,10 +50,10 @@ class Settings:
         for name, batch in self._batches.items():
             with arms.using("edit"):
                 [edited] = final_states(runner, batch, [{}], tick=tick)
-            tasks = [example.task for example in batch.examples]
-            teacher, plain = torch.cat([self._states[task] for task in tasks], dim=1)
+            calls = [example.teacher.tobytes() for example in batch.examples]
+            teacher, plain = torch.cat([self._states[call] for call in calls], dim=1)
             there = count_decisions(read_answers(head, batch, teacher, plain, edited), on)
-            before = count_decisions([answer for answer in as_given if answer.example.task in tasks], on)
+            before = count_decisions([answer for answer in as_given if answer.example.teacher.tobytes() in calls], on)
             figures[name] = SettingFigures(
                 tokens=round(np.mean([np.argmax(example.starts) + 1 for example in batch.examples])),
                 kept=there["kept_weighted"],

@@ -19,7 +19,7 @@ class MethodEntry:
     tuning_passes: float = 10.0
     """And over the tuning tasks."""
     learns_from_teacher_text: bool = False
-    """If so, only the teacher completes a bare prompt, and short tasks are taken in greater number."""
+    """If so, only the teacher completes a bare prompt, it retells some logged calls, and more short tasks are taken."""
 
 
 METHODS = {

@@ -60,7 +60,8 @@ def answers_in(batch: Batch, choices: Choices) -> list[Answer]:
     """One answer a prompt, from the choices at all of a batch's scored positions.
 
     Where a prompt has several completions, the one that is most like the teacher's is taken: what the teacher would
-    do in the middle of the plain model's text is no part of the job. A log has only the logged one.
+    do in the middle of the plain model's text is no part of the job. For the same reason, where the teacher has
+    retold some of a task's logged calls, only those are taken.
     """
     by_prompt: dict[tuple[str, int], list[Answer]] = defaultdict(list)
     for row, (owner, position) in enumerate(zip(batch.owners, batch.positions)):
@@ -70,7 +71,9 @@ def answers_in(batch: Batch, choices: Choices) -> list[Answer]:
         rows = row + np.arange(_completion_length(example, position))
         if len(rows):
             by_prompt[example.task, batch.nodes[row]].append(Answer(example, int(position), choices.at(rows)))
-    return [max(rivals, key=lambda answer: answer.teacher_likeness) for rivals in by_prompt.values()]
+    retold = {task for (task, _), rivals in by_prompt.items() if len(rivals) > 1}
+    scored = [rivals for (task, _), rivals in by_prompt.items() if len(rivals) > 1 or task not in retold]
+    return [max(rivals, key=lambda answer: answer.teacher_likeness) for rivals in scored]
 
 
 def _completion_length(example: Example, start: int) -> int:

@@ -8,6 +8,7 @@ WORKS_FROM = 0.85  # share of answers carried
 WORKS_LOW_END = 0.7  # that share's interval must lie above this
 FAILS_BELOW = 0.3  # share of answers carried, and also of those whose opening is whole, which is fair to long ones
 CHANGED_FROM = 0.4  # share of answers in which the instruction causes a decision
+TEACHER_LIKE_FROM = 0.5  # share of the stored answers that are likelier with the instruction than without
 FEWEST_TASKS = 5
 CLEARLY_NEGATIVE = -0.5  # recovered; from here down no interval is needed
 NOTICEABLE_KL = 1e-3  # per ON token
@@ -69,6 +70,9 @@ def _judge_share(edit: Decisions, part: str) -> Judgement:
 
     reason = f"the edit makes the instruction's choices in {_count(carried)} {part} answers"
     low, high = carried["interval"]
+    if carried["share"] >= WORKS_FROM and (edit["teacher_like"]["share"] or 0) < TEACHER_LIKE_FROM:
+        reason += ", but they are not what the prompted model would write, so how it goes on from there is unknown"
+        return judgement("unproven", reason) | {"next_step": "Let it write: `editbuild try --prompts`."}
     if carried["share"] >= WORKS_FROM and low >= WORKS_LOW_END:
         return judgement("works", reason)
     if carried["share"] >= WORKS_FROM or (carried["tasks"] < FEWEST_TASKS and high >= WORKS_LOW_END):

@@ -1,4 +1,4 @@
-"""Chosen calls to labelled examples. The model writes the completions that prompts lack."""
+"""Chosen calls to labelled examples. The model writes the completions that prompts lack, and retells some others."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from editbuild.traces.chat import Chat
 from editbuild.traces.examples import Example, TaskSplit
 from editbuild.traces.regions import RenderedCall, label_call, parse_generated
+from editbuild.traces.retelling import Retelling, retellings
 from editbuild.traces.selection import Candidate, Selector
 from editbuild.traces.variants import Variants
 
@@ -17,8 +18,12 @@ def label_tasks(
     selector: Selector, chosen: dict[str, list[Candidate]], split: TaskSplit, writer: Writer | None
 ) -> tuple[list[Example], list[Example]]:
     """The examples of each task in turn, and their variants. Without a `writer`, bare prompts get empty completions."""
+    to_retell: dict[str, list[Retelling]] = {}
+    if writer and selector.recipe.write.entry.learns_from_teacher_text:
+        to_retell = {task: retellings(selector, chosen[task], turn) for turn, task in enumerate(chosen)}
     prompts = []
-    for candidates in chosen.values():
+    for task, candidates in chosen.items():
+        prompts += [retelling.request for retelling in to_retell.get(task, [])]
         for candidate in candidates:
             if candidate.message is None:
                 prompts += _to_complete(selector, selector.render(candidate))
@@ -34,6 +39,12 @@ def label_tasks(
             calls += _completed(selector, candidate, written)
         for call in calls:
             _add_or_extend(own, label_call(selector.chat, task, call, selector.on))
+        for retelling in to_retell.get(task, []):
+            call = retelling.told(selector.chat, written[retelling.request])
+            example = label_call(selector.chat, task, call, selector.on)
+            if call.completion != retelling.logged.completion and len(example.predicting(selector.on)):
+                own.append(example)
+                calls = [call] if len(calls) == 1 else calls  # its variants follow the teacher's text too
         examples += own
         if task in variants:
             varied += variants[task].of(task, calls, candidates[0].episode.tools)

@@ -50,7 +50,8 @@ def _thought_span(chat: Chat, text: str, body: str, start: int) -> Span | None:
     return None
 
 
-def _completion_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span]]:
+def completion_spans(chat: Chat, call: RenderedCall) -> list[tuple[Region, Span]]:
+    """Its thought, reply and tool calls, as characters of the prompt and the completion together."""
     text, message, markers = call.prompt + call.completion, call.message, chat.markers
     spans, cursor = [], len(call.prompt)
     if message.reasoning.strip() and (thought := _thought_span(chat, text, message.reasoning.strip(), cursor)):
@@ -147,7 +148,7 @@ def label_call(chat: Chat, task: str, call: RenderedCall, on: On) -> Example:
     for region, span in _earlier_spans(chat, call):
         if region in on:
             regions[tokens(span, _lead(region, on))] = Region.EARLIER
-    spans = _completion_spans(chat, call)
+    spans = completion_spans(chat, call)
     for region, span in spans:
         regions[tokens(span, _lead(region, on))] = region
 

@@ -183,3 +183,9 @@ def test_many_calls_of_two_tasks_prove_nothing():
 def test_long_answers_that_start_right_are_partial():
     late_slips = choice(0.9, True) * 5 + FREE_WORDS + choice(0.95, False)
     assert judge_decisions(scored(*enumerate([late_slips] * 10)))["verdict"] == "partial"
+
+
+def test_logs_that_the_teacher_would_not_have_written_prove_nothing():
+    logged = [(CHAT, {PTO: 0.9}, {CHAT: 0.9}, {PTO: 0.9})]
+    judged = judge_decisions(scored(*enumerate([logged] * 30)))
+    assert (judged["verdict"], "editbuild try" in judged["next_step"]) == ("unproven", True)

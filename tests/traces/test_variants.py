@@ -5,7 +5,9 @@ from collections import Counter
 import pytest
 
 from editbuild.methods.refine.groups import FitGroups
+from editbuild.traces.dataset import prepare
 from editbuild.traces.examples import Region, Setting
+from editbuild.traces.reading import read_traces
 from editbuild.traces.variants import SURROUNDINGS, _texts
 from examples.episodes import episodes
 from tests.traces.test_regions import MESSAGES, TOKENIZER, dataset, texts
@@ -109,3 +111,34 @@ def test_a_template_that_never_shows_a_thought_still_gets_thoughts_fitted(tmp_pa
     assert TOKENIZER.decode(data.examples[0].plain).endswith(
         "<|channel>thought\nLast idea.\n<channel|>All done.<turn|>"
     )
+
+
+def retold(tmp_path, text, **keys):
+    """The dataset when the teacher writes `text`, the examples that this added, and what the teacher was shown."""
+    logged, recipe = dataset(tmp_path, [{"messages": MESSAGES}], **keys)
+    asked = []
+
+    def writer(chat, prompts):
+        asked.extend(prompts)
+        return [text] * len(prompts)
+
+    data = prepare(recipe, read_traces(recipe), TOKENIZER, 10**6, writer)
+    return data, data.examples[len(logged.examples) :], asked
+
+
+@pytest.mark.parametrize(
+    ("region", "shown_up_to", "text", "on"),
+    [
+        ("thought", "<|channel>thought\n", "Dear friend, so", "\nDear friend, so"),
+        ("call", "First idea.\n<channel|><|tool_call>", "call:run{set -e", "<|tool_call>call:run{set -e"),
+    ],
+)
+def test_the_teacher_retells_a_logged_call_from_its_first_on_token(region, shown_up_to, text, on, tmp_path):
+    data, [added], [asked] = retold(tmp_path, text, gate={"region": region})
+    assert asked.endswith(shown_up_to) and "OBEY" in asked
+    assert TOKENIZER.decode(added.plain[data.info.on.covers(added.regions)]) == on
+    assert TOKENIZER.decode(added.teacher) == asked + text
+
+
+def test_only_the_default_method_has_calls_retold(tmp_path):
+    assert retold(tmp_path, "x", write={"method": "closed-loop"})[1:] == ([], [])
