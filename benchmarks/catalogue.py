@@ -43,7 +43,7 @@ def style(name: str) -> Subject:
 
 def real_agent() -> Subject:
     """The opening call of real episodes, as logged, under an instruction that the 135M follows."""
-    records = common.shortened_episodes(calls=1, task=400, thought=200)
+    records = common.shortened_episodes(calls=1, task=160, thought=200)
     for record in records:  # this model thinks aloud, or not at all
         call = record["messages"][2]
         call["content"] = call.pop("reasoning_content", None) or call["content"]

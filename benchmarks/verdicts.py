@@ -5,11 +5,12 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from benchmarks import catalogue, common
-from benchmarks.subjects import Subject, kept
+from benchmarks.subjects import Subject, Test, kept
 
 # isort: split
 import editbuild
@@ -24,19 +25,20 @@ def dose(size: float) -> dict[str, Any]:
 
 
 def nonsense() -> Subject:
-    return catalogue.chat("nonsense", "zxqv blorp", lambda answer: True)
+    """There is nothing to score."""
+    return replace(catalogue.chat("nonsense", "zxqv blorp", None), test=Test([], 0))
 
 
 BUILDS: dict[str, tuple[Callable[[], Subject], list[dict[str, Any]]]] = {
     "travel": (partial(catalogue.task, "travel"), [HALF_THE_PROMPTS, HALF_THE_PROMPTS | dose(0.7)]),
     "json": (partial(catalogue.style, "json"), [DEFAULT, dose(0.6), REFERENCE]),
     "poem": (partial(catalogue.style, "poem"), [DEFAULT, dose(0.6)]),
-    "nonsense": (nonsense, [DEFAULT]),
+    "nonsense": (nonsense, [{"split__fit": 16, "split__tune": 6}]),
     "facts": (partial(catalogue.task, "facts", with_traces=False), [DEFAULT]),
     "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(0.5), dose(4), CLOSED_LOOP]),
     "python": (partial(catalogue.style, "python"), [DEFAULT, dose(0.5)]),
     "french": (partial(catalogue.style, "french"), [DEFAULT, dose(0.6)]),
-    "agent": (catalogue.real_agent, [DEFAULT, dose(0.4), REFERENCE]),
+    "agent": (catalogue.real_agent, [DEFAULT, dose(0.4), REFERENCE, CLOSED_LOOP]),
 }
 SET_ON = ("travel", "json", "poem", "nonsense")
 
@@ -44,7 +46,7 @@ SET_ON = ("travel", "json", "poem", "nonsense")
 def case(subject: Subject, changes: dict[str, Any]) -> dict[str, Any]:
     build = subject.build(**changes)
     probed = kept(build.with_name(f"{build.name}.probe.json"), lambda: editbuild.probe(build, dtype="auto"))
-    figures = {arm: subject.score(build, arm) for arm in ("prompted", "edit")}
+    figures = {arm: subject.score(build, arm) for arm in ("prompted", "edit") if subject.test.rows}
     figures["carried"] = probed["decisions"]["edit"]["carried"]["share"]
     return figures | {"recovered": probed["edit"]["recovered"], "verdict": probed["verdict"], "build": build.name}
 
