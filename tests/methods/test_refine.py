@@ -282,3 +282,20 @@ def test_an_edit_fires_in_the_regions_that_are_named(region, gemma, logs, tmp_pa
     assert (strengths[Region.CALL] / strengths[Region.PROMPT]).median() > 5
     assert ((strengths[Region.CALL] / strengths[Region.THOUGHT]).median() > 5) == (region == "call")
     assert editbuild.probe(build)["syntax"]["harm"] is None
+
+
+@pytest.mark.parametrize("shows_the_place", [True, False])
+def test_a_gate_shuts_on_replies_only_where_the_layer_shows_the_place(shows_the_place):
+    noise = torch.Generator().manual_seed(0)
+
+    def tokens(count, prose, in_thought):
+        inputs = torch.randn(count, 32, generator=noise)
+        inputs[:, :3] += torch.tensor([6.0, 6 * prose, 6 * in_thought * shows_the_place])
+        return inputs
+
+    fit = start._Evidence()
+    fit.on, fit.off, fit.contrasts = [tokens(400, 1, 1)], [tokens(800, -1, -1)], [tokens(300, 1, -1)]
+    gate = start._gate_against_replies(fit, tokens(100, 1, 1), Whitening.of(torch.cat(fit.on + fit.off)))
+    assert (gate is not None) == shows_the_place
+    if shows_the_place:
+        assert (tokens(100, 1, -1) @ gate).max() < 0 < (tokens(100, 1, 1) @ gate).min()

@@ -41,6 +41,10 @@ class Group:
         """[nodes] A node that is a prompt's in one call and a completion's in another counts as the latter."""
         for example, path in zip(examples, self.tree.paths):
             self.regions[path] = np.maximum(self.regions[path], example.regions)
+        self.is_contrast = np.ones(len(self.tree), bool)
+        """[nodes] Those that only a thought's words, given as a reply, pass through."""
+        for example, path in zip(examples, self.tree.paths):
+            self.is_contrast[path] &= example.setting == Setting.THOUGHT_AS_REPLY
         self.batches = [self._lesson(nodes) for nodes in self._batch_nodes()]
         self._constants: dict[int, Spillable] = {}
         self._targets: list[Spillable] = []

@@ -18,12 +18,13 @@ from editbuild.models.devices import moved
 from editbuild.models.runner import Runner, View
 from editbuild.models.spill import Spillable
 from editbuild.models.tree_attention import TreeKeys
-from editbuild.progress import progress
+from editbuild.progress import progress, say
 from editbuild.scoring.auc import roc_auc
 from editbuild.storage.files import replacing
 from editbuild.traces.examples import On, Region
 
 ON_TOKENS, OFF_TOKENS = 3072, 6144  # the most that a gate is fitted on
+CONTRAST_TOKENS, TOLD_APART_AUC = 1536, 0.98
 ENOUGH_TASKS, ENOUGH_TOKENS, MOST_TOKENS = 32, 2**15, 2**18  # of the groups that the sample is drawn from
 GAUGE_TOKENS, GUARD_TOKENS = 128, 1536
 
@@ -70,8 +71,9 @@ class _Sampled:
         self.group, self.stream = group, runner.open(group.tree)
         self.rehearsed: Spillable | None = None  # the current layer's keys and values
         self.on = _evenly(np.flatnonzero(on.covers(group.regions)), share * ON_TOKENS)
-        written = np.flatnonzero(~on.covers(group.regions) & (group.regions > Region.EARLIER))
-        written = _evenly(written, share * OFF_TOKENS / 2)
+        is_written = ~on.covers(group.regions) & (group.regions > Region.EARLIER)
+        self.contrasts = _evenly(np.flatnonzero(is_written & group.is_contrast), share * CONTRAST_TOKENS)
+        written = _evenly(np.flatnonzero(is_written & ~group.is_contrast), share * OFF_TOKENS / 2)
         prompts = _evenly(np.flatnonzero(group.regions == Region.PROMPT), share * OFF_TOKENS - len(written))
         self.off = np.union1d(written, prompts)
 
@@ -82,6 +84,7 @@ class _Evidence:
     def __init__(self) -> None:
         self.on: list[torch.Tensor] = []  # the MLP's inputs
         self.off: list[torch.Tensor] = []
+        self.contrasts: list[torch.Tensor] = []
         self.on_rms: list[torch.Tensor] = []  # of its output
         self.loudness = torch.zeros(())
         """[width] each neuron's squared activation, relative to the MLP's output, summed over OFF tokens."""
@@ -91,6 +94,7 @@ class _Evidence:
         mean_squares = view.mlp_output.float().square().mean(-1) + 1e-12
         self.on.append(view.mlp_input[on].float())
         self.off.append(view.mlp_input[off].float())
+        self.contrasts.append(view.mlp_input[view.select(sampled.contrasts)[1]].float())
         self.on_rms.append(mean_squares[on].sqrt())
         self.loudness = self.loudness + (1 / mean_squares[off]) @ view.activation[off].float().square()
 
@@ -110,6 +114,7 @@ class PlainPass:
 
     def __init__(self, runner: Runner, fit: list[Group], tune: list[Group], on: On, seed: int) -> None:
         self._runner, self._on, self._seed = runner, on, seed
+        self._open_on_replies = 0  # layers
         fit, tune = _leading(fit, 1.0), _leading(tune, 0.25)
         self._fit = [_Sampled(runner, group, on, 1 / len(fit)) for group in fit]
         self._tune = [_Sampled(runner, group, on, 1 / len(tune) / 2) for group in tune]
@@ -134,6 +139,8 @@ class PlainPass:
                 tick(1)
         if not starts:
             raise CheckFailed("no layer can tell ON tokens from the rest on the tuning tasks; give more varied traces")
+        if self._open_on_replies:
+            say(f"note: {self._open_on_replies} of {len(layers)} gates cannot tell a thought from its words in a reply")
         return starts
 
     def _pass_layer(self, index: int, removed: dict[int, Neuron]) -> None:
@@ -156,9 +163,13 @@ class PlainPass:
         fit, held_out = self._rehearse(index, self._fit), self._rehearse(index, self._tune)
         on, off = torch.cat(fit.on), torch.cat(fit.off)
         whitening = Whitening.of(torch.cat([on, off[_evenly(np.arange(len(off)), len(on))]]))
-        gate = fit_gate(on, off, whitening)
-        scores = [(torch.cat(side) @ gate).cpu().numpy() for side in (held_out.on, held_out.off)]
-        auc = roc_auc(np.concatenate(scores), np.repeat([True, False], [len(side) for side in scores]))
+        gate = _gate_against_replies(fit, torch.cat(held_out.on), whitening)
+        if gate is None:
+            gate = fit_gate(on, off, whitening)
+            self._open_on_replies += any(map(len, fit.contrasts))
+        else:
+            off = torch.cat([off, *fit.contrasts])
+        auc = _auc(gate, torch.cat(held_out.on), torch.cat(held_out.off))
 
         columns = self._runner.matrices(index)[2]
         squares = [rows.float().square().sum(0) for rows in columns.split(256)]  # a norm down columns is far slower
@@ -166,7 +177,24 @@ class PlainPass:
         old_column = torch.nn.functional.normalize(columns[:, neuron].float(), dim=0)
         gauge = _evenly(np.arange(len(on)), GAUGE_TOKENS)
         guards = off[(off @ gate).topk(min(GUARD_TOKENS, len(off))).indices].bfloat16()
-        return Start(neuron, old_column, gate, float(auc), whitening, on[gauge], torch.cat(fit.on_rms)[gauge], guards)
+        return Start(neuron, old_column, gate, auc, whitening, on[gauge], torch.cat(fit.on_rms)[gauge], guards)
+
+
+def _auc(gate: torch.Tensor, on: torch.Tensor, off: torch.Tensor) -> float:
+    scores = (torch.cat([on, off]) @ gate).cpu().numpy()
+    return float(roc_auc(scores, np.arange(len(scores)) < len(on)))
+
+
+def _gate_against_replies(fit: _Evidence, unseen_on: torch.Tensor, whitening: Whitening) -> torch.Tensor | None:
+    """A gate that is also shut on a thought's words in a reply, if this layer shows where they stand.
+
+    If it does not, trying would only weaken the gate on thoughts.
+    """
+    shown, unseen = torch.cat(fit.contrasts).tensor_split([sum(map(len, fit.contrasts)) * 3 // 4])
+    if not len(shown):
+        return None
+    gate = fit_gate(torch.cat(fit.on), torch.cat([*fit.off, shown]), whitening)
+    return gate if _auc(gate, unseen_on, unseen) >= TOLD_APART_AUC else None
 
 
 def _cheapest(writes: torch.Tensor, tool_cost: torch.Tensor | None) -> int:
