@@ -39,8 +39,8 @@ def test_probe_agrees_with_full_logits_through_peft(built, gemma, cli):
 
 
 @torch.no_grad()
-def test_decisions_equal_a_count_over_full_logits(built, gemma):
-    plain = helpers.load_model(gemma)
+def test_decisions_equal_a_count_over_full_logits(sharp_build, sharp_model):
+    built, plain = sharp_build, helpers.load_model(sharp_model)
     edited, caused, kept = helpers.with_adapter(plain, built / "edit"), 0, 0
     for s in helpers.statistics_of(built).dataset.part("test"):
         at = np.flatnonzero((s.regions[1:] > Region.EARLIER) & (s.starts[1:] == 0))
@@ -138,13 +138,13 @@ def test_each_arm_the_gates_and_the_saving_are_reported_as_measured(built):
     example = helpers.statistics_of(built).dataset.part("test")[0]
     assert result["tokens_saved"] == len(example.teacher) - len(example.plain)
     assert result["gate"]["auc"] > 0.9
-    assert result["decisions"]["edit"]["likelihood"]["share"] > result["decisions"]["control"]["likelihood"]["share"]
+    assert result["edit"]["recovered"] > result["control"]["recovered"]
 
 
 def test_no_choices_outweigh_an_instruction_that_is_lost_in_rounding(built):
     result = editbuild.probe(built)
     every = {"hits": 32, "total": 32, "tasks": 32, "share": 1, "interval": [0.89, 1]}
-    result["decisions"]["edit"] |= {"changed": every, "carried": every}
+    result["decisions"]["edit"] |= {"changed": every, "carried": every, "teacher_like": every}
     assert judge_probe(result)["verdict"] == "works"
     result["instruction"]["moves_model"] = False
     assert judge_probe(result)["verdict"] == "too little to carry"

@@ -6,26 +6,7 @@ import torch
 
 import editbuild
 from editbuild.evaluate.verdict import judge_probe
-from examples.random_models import random_model, save, small_config
 from tests import helpers
-from tests.traces.test_variants import chats
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """Its head is so sharp that any added text changes its choices."""
-    model = random_model(small_config("llama", hidden=128), calm=False)
-    model.model.norm.weight.data *= 60
-    return save(model, tmp_path_factory.mktemp("sharp"))
-
-
-@pytest.fixture(scope="module")
-def probed(model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("settings")
-    logs = helpers.write_jsonl(folder / "chats.jsonl", chats())
-    keys = {"write__method": "refine", "write__dose": 1.0, "write__epochs": 4, "split__test": 6, "split__fit": 12}
-    build = editbuild.build(helpers.write_recipe(folder, model, logs, **keys), folder / "out").path
-    return build, editbuild.probe(build)
 
 
 @torch.no_grad()
@@ -34,9 +15,8 @@ def answer_chances(model, tokens, example):
     return model(helpers.as_ids(tokens), use_cache=False).logits[0, -length - 1 : -1].log_softmax(-1)
 
 
-@pytest.mark.xdist_group("settings")
-def test_each_setting_is_scored_against_the_call_as_given(probed, model):
-    (build, result), plain_model = probed, helpers.load_model(model)
+def test_each_setting_is_scored_against_the_call_as_given(sharp_build, sharp_model):
+    build, result, plain_model = sharp_build, editbuild.probe(sharp_build), helpers.load_model(sharp_model)
     edited, dataset = helpers.with_adapter(plain_model, build / "edit"), helpers.statistics_of(build).dataset
     given = {example.task: example for example in dataset.part("test")}
     shares = {}
@@ -57,14 +37,13 @@ def test_each_setting_is_scored_against_the_call_as_given(probed, model):
         assert result["settings"][name]["kept"]["share"] == pytest.approx(np.mean(own), abs=1e-3)
 
 
-@pytest.mark.xdist_group("settings")
-def test_the_verdict_names_a_setting_in_which_the_edit_fades(probed):
+def test_the_verdict_names_a_setting_in_which_the_edit_fades(sharp_build):
     def setting(share):
         return {"tokens": 9, "kept": {"share": share}, "kept_as_given": {"share": 0.9}}
 
-    result = probed[1]
+    result = editbuild.probe(sharp_build)
     good = {"hits": 30, "total": 30, "tasks": 30, "share": 1.0, "interval": [0.9, 1.0]}
-    decisions = {"edit": result["decisions"]["edit"] | {"changed": good, "carried": good}}
+    decisions = {"edit": result["decisions"]["edit"] | {"changed": good, "carried": good, "teacher_like": good}}
     settings = {"long_text": setting(0.3), "later_turn": setting(0.85)}
     unharmed = result["syntax"] | {"harm": None}
     reason = judge_probe(result | {"decisions": decisions, "settings": settings, "syntax": unharmed})["reason"]

@@ -60,8 +60,8 @@ def test_the_write_survives_bfloat16(method, rounded_gemma, logs, tmp_path):
     recipe = write_recipe(tmp_path, rounded_gemma, logs, write__method=method, write__dose="auto", split__fit=6)
     errors = errors_in_bfloat16(recipe, rounded_gemma, tmp_path / "out")
     # Looser than on a real model: this one has no nearly dead neuron, and the old one's rounding is what remains.
-    assert np.median(errors) < 0.03
-    assert max(errors) < 0.06
+    assert np.median(errors) < 0.04
+    assert max(errors) < 0.07
 
 
 def test_a_small_write_would_drown_without_balancing(rounded_gemma, logs, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from editbuild.methods.refine.groups import Group
 from editbuild.methods.refine.learner import Learner
 from editbuild.methods.refine.student import Student
 from editbuild.methods.refine.whitening import Whitening
-from editbuild.models import spill, tree_attention, weights
+from editbuild.models import placement, spill, tree_attention
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.head import Head
 from editbuild.models.runner import Runner
@@ -103,7 +103,7 @@ def test_every_on_token_is_in_one_batch_and_no_batch_is_too_large(monkeypatch):
         examples = random_examples(11, answer)
         found = groups.group_tasks(examples, helpers.ON_REPLY)
         assert [id(example) for group in found for example in group.examples] == list(map(id, examples))
-        sizes = [len(batch) for group in found for batch in group.batches]
+        sizes = [len(batch.scored) for group in found for batch in group.batches]
         assert (sum(sizes), max(sizes) <= 16) == (11 * (answer - 1), True)
 
 
@@ -120,7 +120,7 @@ def refined(tmp_path_factory, gemma, logs):
 def test_streamed_spilled_and_recomputed_it_gives_the_same_bytes(gemma, logs, refined, tmp_path, monkeypatch):
     forgotten, forget = [], Group.forget_constants
     monkeypatch.setattr(Group, "forget_constants", lambda group: forgotten.append(forget(group)))
-    monkeypatch.setattr(weights, "LEAST_SPARE_BYTES", 0)
+    monkeypatch.setattr(placement, "LEAST_SPARE_BYTES", 0)
     monkeypatch.setattr(spill, "MOST_DISK_BYTES", 0)
     recipe = helpers.write_recipe(tmp_path, gemma, logs, capture__memory_gb=1e-9, **SMALL)
     assert (editbuild.build(recipe, tmp_path / "out").path / ADAPTER).read_bytes() == refined
