@@ -16,7 +16,6 @@ from benchmarks.subjects import Subject, Test, kept
 import editbuild
 
 DEFAULT: dict[str, Any] = {}
-HALF_THE_PROMPTS = {"split__fit": 192, "split__tune": 24, "split__test": 48}
 REFERENCE, CLOSED_LOOP = {"write__method": "reference"}, {"write__method": "closed-loop"}
 
 
@@ -30,17 +29,17 @@ def nonsense() -> Subject:
 
 
 BUILDS: dict[str, tuple[Callable[[], Subject], list[dict[str, Any]]]] = {
-    "travel": (partial(catalogue.task, "travel"), [HALF_THE_PROMPTS, HALF_THE_PROMPTS | dose(0.7)]),
     "json": (partial(catalogue.style, "json"), [DEFAULT, dose(0.6), REFERENCE]),
     "poem": (partial(catalogue.style, "poem"), [DEFAULT, dose(0.6)]),
     "nonsense": (nonsense, [{"split__fit": 16, "split__tune": 6}]),
+    "work": (partial(catalogue.task, "work"), [DEFAULT, dose(0.7)]),
     "facts": (partial(catalogue.task, "facts", with_traces=False), [DEFAULT]),
     "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(0.5), dose(4), CLOSED_LOOP]),
     "python": (partial(catalogue.style, "python"), [DEFAULT, dose(0.5)]),
     "french": (partial(catalogue.style, "french"), [DEFAULT, dose(0.6)]),
     "agent": (catalogue.real_agent, [DEFAULT, dose(0.4), REFERENCE, CLOSED_LOOP]),
 }
-SET_ON = ("travel", "json", "poem", "nonsense")
+SET_ON = ("json", "poem", "nonsense")
 
 
 def case(subject: Subject, changes: dict[str, Any]) -> dict[str, Any]:

@@ -255,7 +255,7 @@ def test_ctrl_c_prints_no_traceback_and_leaves_nothing_half_written(built, gemma
     before, recipe = snapshot(built), write_recipe(tmp_path, gemma, logs, write__method="refine", write__epochs=999)
     command = [sys.executable, "-m", "editbuild", "build", recipe, "--out", built]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert process.stderr.readline().startswith(("neurons", "note"))
+        assert process.stderr.readline().startswith(("writing", "neurons", "note"))
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 130

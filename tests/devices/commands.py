@@ -32,6 +32,7 @@ def run_everything(model, traces, folder, loaded=None, **keys):
     """Figures that should not depend on the device."""
     folder.mkdir()
     sizes = {"split__fit": 4, "split__tune": 1, "split__test": 1, "split__calls_per_task": 1, "write__epochs": 2}
+    sizes["capture__completion_tokens"] = 3  # rounding would change some token of a long sample from random weights
     keys = sizes | {"capture__dtype": "float32", "gate__tokens": 128, "write__dose": 1.0} | keys
     figures = {}
     for method in METHODS:

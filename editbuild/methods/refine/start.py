@@ -26,7 +26,7 @@ from editbuild.traces.examples import On, Region
 ON_TOKENS, OFF_TOKENS = 3072, 6144  # the most that a gate is fitted on
 CONTRAST_TOKENS, TOLD_APART_AUC = 1536, 0.98
 ENOUGH_TASKS, ENOUGH_TOKENS, MOST_TOKENS = 32, 2**15, 2**18  # of the groups that the sample is drawn from
-GAUGE_TOKENS, GUARD_TOKENS = 128, 1536
+GAUGE_TOKENS, GUARD_TOKENS = 384, 1536
 
 
 @dataclass(frozen=True)
