@@ -43,10 +43,11 @@ def style(name: str) -> Subject:
 
 def real_agent() -> Subject:
     """The opening call of real episodes, as logged, under an instruction that the 135M follows."""
-    records = common.shortened_episodes(calls=1, task=160, thought=200)
-    for record in records:  # this model thinks aloud, or not at all
-        call = record["messages"][2]
-        call["content"] = call.pop("reasoning_content", None) or call["content"]
+    records = common.shortened_episodes(calls=1, task=400, thought=200)
+    for record in records:
+        _, request, call = record["messages"]
+        request["content"] = request["content"].splitlines()[2]  # the title; given more, this model only echoes it
+        call["content"] = call.pop("reasoning_content", None) or call["content"]  # it thinks aloud, or not at all
     instruction, check = CHAT["letter"]
     keys = {"model": common.SMALL, "instruction": instruction, "chat_template": "builtin:chatml"}
     keys |= {"split.fit": 20, "split.tune": 4, "split.test": 14, "traces": as_traces(records[:38])}
