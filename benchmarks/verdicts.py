@@ -16,6 +16,7 @@ from benchmarks.subjects import Subject, Test, kept
 import editbuild
 
 DEFAULT: dict[str, Any] = {}
+FEW_PROMPTS = {"split__fit": 96, "split__tune": 16, "split__test": 32}
 REFERENCE, CLOSED_LOOP = {"write__method": "reference"}, {"write__method": "closed-loop"}
 
 
@@ -32,14 +33,14 @@ BUILDS: dict[str, tuple[Callable[[], Subject], list[dict[str, Any]]]] = {
     "json": (partial(catalogue.style, "json"), [DEFAULT, dose(0.6), REFERENCE]),
     "poem": (partial(catalogue.style, "poem"), [DEFAULT, dose(0.6)]),
     "nonsense": (nonsense, [{"split__fit": 16, "split__tune": 6}]),
-    "work": (partial(catalogue.task, "work"), [DEFAULT, dose(0.7)]),
+    "work": (partial(catalogue.task, "work"), [FEW_PROMPTS, FEW_PROMPTS | dose(0.7)]),
     "facts": (partial(catalogue.task, "facts", with_traces=False), [DEFAULT]),
     "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(0.5), dose(4), CLOSED_LOOP]),
     "python": (partial(catalogue.style, "python"), [DEFAULT, dose(0.5)]),
     "french": (partial(catalogue.style, "french"), [DEFAULT, dose(0.6)]),
-    "agent": (catalogue.real_agent, [DEFAULT, dose(0.4), REFERENCE, CLOSED_LOOP]),
+    "agent": (catalogue.real_agent, [DEFAULT, dose(0.7), dose(0.4), REFERENCE, CLOSED_LOOP]),
 }
-SET_ON = ("json", "poem", "nonsense")
+SET_ON = ("agent", "json", "nonsense")
 
 
 def case(subject: Subject, changes: dict[str, Any]) -> dict[str, Any]:

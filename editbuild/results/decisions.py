@@ -26,17 +26,12 @@ class Share(TypedDict):
 
 
 class Decisions(TypedDict):
-    """One arm's figures. The verdict reads `changed`, `carried` and `opening`."""
+    """One arm's figures. The verdict reads `changed`, `carried`, `opening` and `teacher_like`."""
 
     changed: Share  # answers that hold a caused decision; the same for every arm
     carried: Share  # answers that no miss spoils, of those that the instruction changes or the arm spoils
-    carried_lenient: Share  # the same, forgiving more in free wording
-    carried_strict: Share  # the same, forgiving less
     whole: Share  # answers without any miss
     opening: Share  # the same, up to each answer's fifth caused decision
-    whole_dictated: Share  # only a token that the teacher is sure of, and the plain model finds unlikely, counts
-    whole_lenient: Share  # only a token that the teacher rejects is a miss
-    likelihood: Share  # the arm's probability of all of an answer's caused decisions, as a share of the teacher's
     kept: Share  # caused decisions that the arm makes too
     kept_weighted: Share  # the same, each weighted by log(teacher / plain)
     better_region: list[str] | None  # a `gate.region` that would reach the misses, if many lie outside the gate

@@ -144,33 +144,18 @@ def count_decisions(answers: list[Answer], on: On) -> Decisions:
         tally["teacher_like"].add(task, answer.teacher_likeness > 0)
 
         in_opening = np.cumsum(caused) - caused < OPENING_DECISIONS
-        good = {
-            "carried": answer.carried,
-            "carried_lenient": is_carried(choices, answer.regions, firm=0.95, least_kept=0.35),
-            "carried_strict": is_carried(choices, answer.regions, firm=0.7, least_kept=0.7),
-            "whole": not missed.any(),
-            "opening": not (missed & in_opening).any(),
-            "whole_lenient": not (missed & choices.rejected).any(),
-        }
-        for measure, is_good in good.items():
-            tally[measure].add_answer(task, changed, is_good)
-        tally["whole_dictated"].add_answer(task, bool(choices.dictated.any()), not (missed & choices.dictated).any())
+        tally["carried"].add_answer(task, changed, answer.carried)
+        tally["whole"].add_answer(task, changed, not missed.any())
+        tally["opening"].add_answer(task, changed, not (missed & in_opening).any())
 
-        shortfall = np.minimum(choices.arm_of_wanted - choices.teacher_of_wanted, 0)
-        tally["likelihood"].add(task, np.exp(shortfall[caused].sum()), changed)
         kept = caused & ~missed
         tally["kept"].add(task, kept.sum(), caused.sum())
         tally["kept_weighted"].add(task, choices.weights[kept].sum(), choices.weights.sum())
     return Decisions(
         changed=tally["changed"].share(),
         carried=tally["carried"].share(),
-        carried_lenient=tally["carried_lenient"].share(),
-        carried_strict=tally["carried_strict"].share(),
         whole=tally["whole"].share(),
         opening=tally["opening"].share(),
-        whole_dictated=tally["whole_dictated"].share(),
-        whole_lenient=tally["whole_lenient"].share(),
-        likelihood=tally["likelihood"].share(),
         kept=tally["kept"].share(),
         kept_weighted=tally["kept_weighted"].share(),
         better_region=better_region(answers, on),

@@ -3,8 +3,9 @@
 A decision comes from the teacher's distribution at a position, never from the token that is stored next. There are
 two kinds:
 
-caused   the teacher is sure of a token that the plain model finds unlikely, or it rejects the plain model's choice.
-         The second covers a style, in which many words would do but the plain model's would not.
+caused   the teacher is sure of a token that the plain model finds unlikely, or its top token owes nearly all to the
+         instruction, or it rejects the plain model's choice. The last covers a style, in which many words would do but
+         the plain model's would not.
 settled  the teacher would probably have written exactly the text so far, so the wording is not free. This covers the
          end of a label, which even the plain model may guess once it is shown the beginning.
 
@@ -20,6 +21,7 @@ import torch
 
 SURE = 0.5  # the teacher's probability of its top token
 UNLIKELY = 0.1  # the plain model's probability of that token
+LIKELY, LIFT = 0.2, 20  # the same for a teacher that is not sure, and how many times the plain model's it must be
 SETTLED = 0.1  # the teacher's probability of the text so far
 REJECTED = 0.1  # the teacher's probability of another token, as a share of that of its top token
 CLOSED = 0.01  # the teacher's probability of a whole thought, reply or call, from which its wording is not free
@@ -36,8 +38,8 @@ class Choices:
     picked: np.ndarray  # the arm's top token
     teacher_of_wanted: np.ndarray
     plain_of_wanted: np.ndarray
-    arm_of_wanted: np.ndarray
     teacher_of_picked: np.ndarray
+    plain_of_picked: np.ndarray
     teacher_of_stored: np.ndarray
     plain_of_stored: np.ndarray
     teacher_of_plain_pick: np.ndarray
@@ -65,9 +67,15 @@ class Choices:
         return self.sure & (self.plain_of_wanted < np.log(UNLIKELY))
 
     @property
+    def lifted(self) -> np.ndarray:
+        """Where the teacher's top token, sure or not, is there only because of the instruction."""
+        is_likely = self.teacher_of_wanted >= np.log(LIKELY)
+        return is_likely & (self.teacher_of_wanted - self.plain_of_wanted >= np.log(LIFT))
+
+    @property
     def caused(self) -> np.ndarray:
         """Where the instruction causes a decision."""
-        return self.dictated | (self.teacher_of_plain_pick - self.teacher_of_wanted < np.log(REJECTED))
+        return self.dictated | self.lifted | (self.teacher_of_plain_pick - self.teacher_of_wanted < np.log(REJECTED))
 
     @property
     def weights(self) -> np.ndarray:
@@ -76,8 +84,9 @@ class Choices:
 
     @property
     def rejected(self) -> np.ndarray:
-        """Where the arm picks a token that the teacher would hardly write."""
-        return self.teacher_of_picked - self.teacher_of_wanted < np.log(REJECTED)
+        """Where the arm picks a token that the teacher would hardly write, or goes against a lifted one."""
+        goes_against = self.lifted & (self.teacher_of_picked < self.plain_of_picked)
+        return goes_against | (self.teacher_of_picked - self.teacher_of_wanted < np.log(REJECTED))
 
     @property
     def departs(self) -> np.ndarray:
@@ -98,8 +107,8 @@ def read_choices(teacher: torch.Tensor, plain: torch.Tensor, arm: torch.Tensor, 
         picked=picked.cpu().numpy(),
         teacher_of_wanted=chance(teacher, wanted),
         plain_of_wanted=chance(plain, wanted),
-        arm_of_wanted=chance(arm, wanted),
         teacher_of_picked=chance(teacher, picked),
+        plain_of_picked=chance(plain, picked),
         teacher_of_stored=chance(teacher, stored),
         plain_of_stored=chance(plain, stored),
         teacher_of_plain_pick=chance(teacher, plain.argmax(-1)),
@@ -123,7 +132,7 @@ def misses_of(answer: Choices, regions: np.ndarray) -> np.ndarray:
     return (answer.caused | _settled(answer, regions)) & answer.departs
 
 
-def is_carried(answer: Choices, regions: np.ndarray, firm: float = FIRM, least_kept: float = LEAST_KEPT) -> bool:
+def is_carried(answer: Choices, regions: np.ndarray) -> bool:
     """Whether the arm's misses leave one answer what the instruction asks for."""
     missed = misses_of(answer, regions)
     for part in _parts(regions):
@@ -134,7 +143,7 @@ def is_carried(answer: Choices, regions: np.ndarray, firm: float = FIRM, least_k
     caused_misses = missed & answer.caused
     if (caused_misses & answer.rejected & _settled(answer, regions)).any():  # such as a label before its explanation
         return False
-    firm_misses = caused_misses & (answer.teacher_of_wanted >= np.log(firm))
+    firm_misses = caused_misses & (answer.teacher_of_wanted >= np.log(FIRM))
     if firm_misses.sum() > len(regions) // TOKENS_PER_SLIP:
         return False
-    return bool(answer.weights[~missed].sum() >= least_kept * answer.weights.sum())
+    return bool(answer.weights[~missed].sum() >= LEAST_KEPT * answer.weights.sum())

@@ -52,7 +52,7 @@ UNCHANGED = [(CHAT, {CHAT: 0.9}, {CHAT: 0.9}, {CHAT: 0.9})]
 def test_a_label_that_is_wrong_only_in_a_late_token_is_a_miss():
     figures = scored((0, label()), (1, label(second=END)))
     assert (figures["whole"]["hits"], figures["whole"]["total"]) == (1, 2)
-    assert (figures["whole_dictated"]["share"], figures["kept"]["hits"]) == (1, 4)
+    assert figures["kept"]["hits"] == 4
 
 
 def test_a_label_that_an_unsure_teacher_rejects_is_a_miss():
@@ -189,3 +189,9 @@ def test_logs_that_the_teacher_would_not_have_written_prove_nothing():
     logged = [(CHAT, {PTO: 0.9}, {CHAT: 0.9}, {PTO: 0.9})]
     judged = judge_decisions(scored(*enumerate([logged] * 30)))
     assert (judged["verdict"], "editbuild try" in judged["next_step"]) == ("unproven", True)
+
+
+@pytest.mark.parametrize(("picked", "carried"), [(PTO, 1), (END, 1), (CHAT, 0)], ids=["the same", "another", "the old"])
+def test_an_unsure_teachers_opening_is_missed_by_falling_back_on_the_plain_one(picked, carried):
+    opening = [(PTO, {PTO: 0.4, END: 0.2, CHAT: 0.2}, {CHAT: 0.9, PTO: 0.001, END: 0.001}, {picked: 0.9})]
+    assert scored((0, opening + FREE_WORDS + choice(0.9, True) * 3))["carried"]["share"] == carried
