@@ -64,7 +64,9 @@ def judge_decisions(edit: Decisions, part: str = "held-out") -> Judgement:
 
 def _judge_share(edit: Decisions, part: str) -> Judgement:
     changed, carried, opening = edit["changed"], edit["carried"], edit["opening"]
-    if (changed["share"] or 0) < CHANGED_FROM or carried["share"] is None or carried["interval"] is None:
+    # A rule may apply to few prompts. If the edit carries those, they were not noise.
+    is_slight = (changed["share"] or 0) < CHANGED_FROM and (carried["share"] or 0) < WORKS_FROM
+    if is_slight or carried["share"] is None or carried["interval"] is None:
         reason = f"the instruction causes a clear choice in only {_count(changed)} {part} answers"
         return judgement("too little to carry" if changed["total"] >= FEWEST_TASKS else "unproven", reason)
 
