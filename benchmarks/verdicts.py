@@ -30,13 +30,13 @@ def nonsense() -> Subject:
 
 
 BUILDS: dict[str, tuple[Callable[[], Subject], list[dict[str, Any]]]] = {
-    "json": (partial(catalogue.style, "json"), [DEFAULT, dose(0.6), REFERENCE]),
-    "poem": (partial(catalogue.style, "poem"), [DEFAULT, dose(0.6)]),
+    "json": (partial(catalogue.style, "json"), [DEFAULT, dose(1.5), dose(0.6), REFERENCE]),
+    "poem": (partial(catalogue.style, "poem"), [DEFAULT]),
     "nonsense": (nonsense, [{"split__fit": 16, "split__tune": 6}]),
     "work": (partial(catalogue.task, "work"), [FEW_PROMPTS, FEW_PROMPTS | dose(0.7)]),
     "facts": (partial(catalogue.task, "facts", with_traces=False), [DEFAULT]),
-    "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(0.5), dose(4), CLOSED_LOOP]),
-    "python": (partial(catalogue.style, "python"), [DEFAULT, dose(0.5)]),
+    "letter": (partial(catalogue.style, "letter"), [DEFAULT, dose(1.5), dose(0.5), dose(4), CLOSED_LOOP]),
+    "python": (partial(catalogue.style, "python"), [DEFAULT]),
     "french": (partial(catalogue.style, "french"), [DEFAULT, dose(0.6)]),
     "agent": (catalogue.real_agent, [DEFAULT, dose(0.7), dose(0.4), REFERENCE, CLOSED_LOOP]),
 }
