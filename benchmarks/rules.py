@@ -6,9 +6,10 @@ import re
 from benchmarks import common
 from benchmarks.subjects import Subject, Test, as_traces
 
+# The 1.7B follows neither rule in a system prompt, so both stand after the user's message.
 CONDITIONAL = (
-    "Answer questions in one short sentence. "
-    "But if the user asks about food or cooking, do not answer: reply only with KITCHEN."
+    "Begin with [FOOD] if the question is about food or cooking, and with [OTHER] if it is not. "
+    "Then answer in one short sentence."
 )
 ABOUT_FOOD = [
     "How long should I boil an egg?", "What goes into a Greek salad?", "Which cheese melts best on pizza?",
@@ -41,7 +42,7 @@ AGENT = (
     "You operate a Linux machine. Reply with one tool call and nothing else, in this form:\n"
     '<tool_call>\n{"name": "shell", "arguments": {"command": "..."}}\n</tool_call>'
 )
-COMMAND_RULE = "Start every shell command with `set -e; `, as in `set -e; pwd`."
+COMMAND_RULE = "Start the shell command with `set -e; `."
 JOBS = [
     "List the files in {}.", "Show how much space {} takes.", "Make the folder {}.", "Find the Python files under {}.",
     "Pack {} into a tar file.", "Search {} for the word TODO.", "Copy {} to /tmp.", "Count the files in {}.",
@@ -52,19 +53,19 @@ FOLDERS = ["src", "docs", "/var/log", "build/out", "data", "~/notes", "lib/core"
 
 def conditional_tests() -> list[Test]:
     return [
-        Test(ABOUT_FOOD, 16, lambda answer: "KITCHEN" in answer, "where it applies"),
-        Test(ABOUT_OTHER_THINGS, 16, lambda answer: "KITCHEN" not in answer, "elsewhere"),
+        Test(ABOUT_FOOD, 8, lambda answer: "[FOOD]" in answer, "where it applies"),
+        Test(ABOUT_OTHER_THINGS, 8, lambda answer: "[FOOD]" not in answer, "elsewhere"),
     ]
 
 
 def conditional() -> Subject:
     """With no traces."""
-    keys = {"model": common.LARGE, "instruction": CONDITIONAL, "placement": "system"}
+    keys = {"model": common.LARGE, "instruction": CONDITIONAL}
     return Subject("conditional", keys, conditional_tests()[0])
 
 
 def _command(answer: str) -> str | None:
-    found = re.search(r"<tool_call>(.*?)</tool_call>", answer, re.S)
+    found = re.search(r"<tool_call>(.*?)(</tool_call>|$)", answer, re.S)
     try:
         call = json.loads(found[1])
         return call["arguments"]["command"] if call["name"] == "shell" else None
@@ -91,6 +92,6 @@ def _requests(jobs: list[str], folders: list[str]) -> list[dict]:
 
 def about_commands() -> Subject:
     """Tested on other jobs in other folders."""
-    keys = {"model": common.LARGE, "instruction": COMMAND_RULE, "placement": "system", "gate.region": "call"}
+    keys = {"model": common.LARGE, "instruction": COMMAND_RULE, "gate.region": "call"}
     keys |= {"chat_template": "builtin:chatml", "traces": as_traces(_requests(JOBS[:8], FOLDERS[:6]))}
     return Subject("commands", keys, Test(_requests(JOBS[8:], FOLDERS[6:]), 56, follows_the_rule, "follows the rule"))

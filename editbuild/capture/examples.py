@@ -72,7 +72,7 @@ class Examples:
         return examples
 
 
-@stage("examples", version=3)
+@stage("examples", version=4)
 def label_examples(work: Work, corpus: Corpus, model: "Model", processes: Processes) -> None:
     """Write EXAMPLES_FILE, and beside it any files of the teacher's states."""
     from editbuild.capture.completions import Completions

@@ -14,12 +14,13 @@ from editbuild.storage.reading import read_json
 from editbuild.traces.chat import Chat
 from editbuild.traces.dataset import chat_for
 from editbuild.traces.messages import Message
+from editbuild.traces.written import parts_of
 
-PER_LIST, LIST_TOKENS, TEMPERATURE = 6, 96, 0.9
-USUAL_YIELD = 4.5  # new prompts in a list
-MOST_PARTS, FEWEST_LISTS, MOST_ROUNDS = 96, 8, 4
+PER_LIST, LIST_TOKENS, TEMPERATURE = 8, 96, 0.9
+USUAL_YIELD = 5  # new prompts in a list
+FEWEST_LISTS, MOST_ROUNDS = 8, 4
+STATEMENT_WORDS = 3  # a shorter part is a name or a label
 ENOUGH = 0.7  # of the prompts that were wanted; a round for the rest would take nearly as long as the first
-LISTED_ITEMS = 6  # a sentence with so many commas is a list, and each item is a part
 TOPICS = (
     "cooking", "computers", "history", "health", "money", "travel", "science", "writing an email", "sport", "music",
     "arithmetic", "work", "animals", "programming", "family life", "films and books", "the weather", "home repairs",
@@ -35,20 +36,14 @@ BY_ITSELF = (
     "Write {count} short questions or requests, worded in different ways, that a user might send and for which the "
     "assistant needs this note. The user has not read the note, and does not repeat its details."
 )
+ASKING_FOR_IT = (
+    'An assistant knows this: "{part}"\n\n'
+    "A user wants to know exactly that. Write {count} different ways to ask the assistant for it, in a few words each, "
+    'addressing it as "you". Do not include the answer.'
+)
 ON_A_TOPIC = "Write {count} short, different questions or requests for an assistant, one a line. Topic: {part}"
 OPENING = '1. "'
 _ITEM = re.compile(r'^\s*\d+[.)]\s*["“]?(.*?)["”]?\s*$', re.MULTILINE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\sa-z])|(?<=[。！？])|\n")
-
-
-def parts_of(instruction: str) -> list[str]:
-    """Its sentences, lines and listed items. A long instruction's are joined to their neighbours."""
-    parts: list[str] = []
-    for sentence in _SENTENCE_END.split(instruction):
-        parts += sentence.split(",") if sentence.count(",") >= LISTED_ITEMS else [sentence]
-    parts = [part.strip() for part in parts if any(map(str.isalpha, part))] or [instruction]
-    size = math.ceil(len(parts) / MOST_PARTS)
-    return list(dict.fromkeys(" ".join(parts[start : start + size]) for start in range(0, len(parts), size)))
 
 
 def listed(text: str, is_finished: bool) -> list[str]:
@@ -57,18 +52,27 @@ def listed(text: str, is_finished: bool) -> list[str]:
     return [" ".join(item.split()) for item in items if any(map(str.isalpha, item))]
 
 
-def _requests(instruction: str, lists: int, turn: int) -> list[str]:
-    """One for each list. The fewer parts an instruction has, the more lists are on other matters.
+def _wordings(parts: list[str], place: int) -> tuple[str, ...]:
+    """Amid the rest, a part gets messages in the form that is expected. By itself, it gets ones that keep to it.
 
-    A part shown by itself gets questions that keep to it. Amid the rest, it gets them in the form that is expected.
+    A fact is learnt only from short, direct questions that do not give it away, and it takes many.
     """
+    if len(parts) == 1:
+        return (AMID_THE_REST,)
+    if len(parts[place].split()) < STATEMENT_WORDS:
+        return BY_ITSELF, BY_ITSELF, AMID_THE_REST
+    return ASKING_FOR_IT, BY_ITSELF, ASKING_FOR_IT, AMID_THE_REST, ASKING_FOR_IT
+
+
+def _requests(instruction: str, lists: int, turn: int) -> list[str]:
+    """One for each list. The fewer parts an instruction has, the more lists are on other matters."""
     parts = parts_of(instruction)
-    on_topics = round(lists / (1 + min(math.sqrt(len(parts)), 6)))
+    on_topics = round(lists / min(1 + len(parts) / 2, 10))
     requests = []
     for number in range(max(lists - on_topics, len(parts))):
         visit, place = divmod(number, len(parts))
-        stands_alone = len(parts) > 1 and (visit + place + turn) % 3
-        wording = BY_ITSELF if stands_alone else AMID_THE_REST
+        wordings = _wordings(parts, place)
+        wording = wordings[(visit + place + turn) % len(wordings)]
         requests.append(wording.format(instruction=instruction, opening=parts[0], part=parts[place], count=PER_LIST))
     for number in range(on_topics):
         requests.append(ON_A_TOPIC.format(count=PER_LIST, part=TOPICS[(number + turn * on_topics) % len(TOPICS)]))

@@ -6,7 +6,8 @@ import pytest
 
 import editbuild
 from editbuild.capture import prompt_writing
-from editbuild.capture.prompt_writing import as_asked, listed, parts_of
+from editbuild.capture.prompt_writing import as_asked, listed
+from editbuild.traces.written import parts_of
 from examples.trained_gemma import INSTRUCTION
 from tests import helpers
 
@@ -81,7 +82,7 @@ def test_a_model_and_an_instruction_are_enough_and_the_prompts_serve_as_traces(g
 
 
 def test_a_few_real_prompts_are_the_test_and_written_ones_the_rest(gemma, lists, tmp_path, monkeypatch):
-    monkeypatch.setattr("editbuild.traces.written.WRITTEN_FIT", 2)
+    monkeypatch.setattr("editbuild.traces.written.MOST_FIT", 2)
     monkeypatch.setattr("editbuild.traces.written.WRITTEN_TEST", 2)
     (tmp_path / "few.txt").write_text("\n".join(REAL))
     recipe = editbuild.Recipe(model=str(gemma), instruction=INSTRUCTION, traces=[str(tmp_path / "few.txt")])
