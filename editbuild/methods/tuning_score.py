@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 DECISIONS_FILE = "decisions.json"
 
 
-@stage("tuning score", version=3)
+@stage("tuning score", version=4)
 def score_edit(work: Work, examples: Examples, model: Model, solver: Solver, dose: float) -> None:
     """Write DECISIONS_FILE, and a DOSES_FILE with this one dose."""
     import torch

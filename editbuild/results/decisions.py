@@ -35,4 +35,4 @@ class Decisions(TypedDict):
     kept: Share  # caused decisions that the arm makes too
     kept_weighted: Share  # the same, each weighted by log(teacher / plain)
     better_region: list[str] | None  # a `gate.region` that would reach the misses, if many lie outside the gate
-    teacher_like: Share  # answers whose text is likelier with the instruction than without; the same for every arm
+    teacher_like: Share  # changed answers that are likelier with the instruction than without; the same for every arm

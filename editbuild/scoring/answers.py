@@ -141,7 +141,7 @@ def count_decisions(answers: list[Answer], on: On) -> Decisions:
         caused = choices.caused
         changed = bool(caused.any())
         tally["changed"].add(task, changed)
-        tally["teacher_like"].add(task, answer.teacher_likeness > 0)
+        tally["teacher_like"].add(task, answer.teacher_likeness > 0, changed)
 
         in_opening = np.cumsum(caused) - caused < OPENING_DECISIONS
         tally["carried"].add_answer(task, changed, answer.carried)

@@ -19,6 +19,7 @@ from editbuild.scoring.answers import count_decisions, read_answers
 from editbuild.scoring.judge import Batch, final_states
 from editbuild.traces.examples import PROTOCOL, Region
 from tests import helpers
+from tests.evaluate.choices import caused_and_kept
 
 
 @torch.no_grad()
@@ -47,10 +48,8 @@ def test_decisions_equal_a_count_over_full_logits(sharp_build, sharp_model):
         teacher = plain(helpers.as_ids(s.teacher)).logits[0, at + s.offset].softmax(-1)
         unedited, after = (model(helpers.as_ids(s.plain)).logits[0, at].softmax(-1) for model in (plain, edited))
         for wanted, before, picked in zip(teacher, unedited, after.argmax(-1)):
-            sure, accepted = wanted.max() >= 0.5, wanted >= 0.1 * wanted.max()
-            if (sure and before[wanted.argmax()] < 0.1) or not accepted[before.argmax()]:
-                caused += 1
-                kept += bool(picked == wanted.argmax() if sure else accepted[picked])
+            is_caused, is_kept = caused_and_kept(wanted, before, picked)
+            caused, kept = caused + is_caused, kept + is_kept
     figures = editbuild.probe(built)["decisions"]
     assert caused > 0
     assert (figures["edit"]["kept"]["hits"], figures["edit"]["kept"]["total"]) == (kept, caused)

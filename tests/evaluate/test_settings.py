@@ -7,6 +7,7 @@ import torch
 import editbuild
 from editbuild.evaluate.verdict import judge_probe
 from tests import helpers
+from tests.evaluate.choices import caused_and_kept
 
 
 @torch.no_grad()
@@ -25,9 +26,7 @@ def test_each_setting_is_scored_against_the_call_as_given(sharp_build, sharp_mod
         teacher, plain = (answer_chances(plain_model, tokens, call) for tokens in (call.teacher, call.plain))
         picked = answer_chances(edited, variant.plain, call).argmax(-1)
         rows, (best, wanted) = torch.arange(len(teacher)), teacher.max(-1)
-        sure, tenth = best >= np.log(0.5), np.log(0.1)
-        caused = (sure & (plain[rows, wanted] < tenth)) | (teacher[rows, plain.argmax(-1)] - best < tenth)
-        kept = torch.where(sure, picked == wanted, teacher[rows, picked] - best >= tenth)
+        caused, kept = torch.tensor(list(map(caused_and_kept, teacher.exp(), plain.exp(), picked))).T
         weights = (best - plain[rows, wanted]).clamp(1, 100) * caused
         if caused.any():
             shares.setdefault(variant.setting.name.lower(), []).append(float(weights[kept].sum() / weights.sum()))
