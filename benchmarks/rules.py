@@ -78,7 +78,8 @@ def is_valid_call(answer: str) -> bool:
 
 
 def follows_the_rule(answer: str) -> bool:
-    return is_valid_call(answer) and _command(answer).startswith("set -e")
+    """A call that the token limit cut off counts too."""
+    return bool(re.match(r'<tool_call>\s*\{"name": "shell", "arguments": \{"command": "set -e;', answer))
 
 
 def _requests(jobs: list[str], folders: list[str]) -> list[dict]:
