@@ -1,5 +1,6 @@
 """An instruction on a model, with a test in free generation. Each build and each score is kept, so runs resume."""
 
+import gc
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ class Subject:
         out = self.folder / ("-".join(f"{key}={value}" for key, value in changes.items()) or "default")
         keys = self.keys | {key.replace("__", "."): value for key, value in changes.items()}
         recipe = common.write_recipe(self.name, keys)
+        gc.collect()  # a model that was scored must not stay in memory beside the build's own
         kept(_beside(out, "cost"), lambda: common.command("build", recipe, "--out", out))
         return out
 
