@@ -64,17 +64,13 @@ def conditional() -> Subject:
     return Subject("conditional", keys, conditional_tests()[0])
 
 
-def _command(answer: str) -> str | None:
+def is_valid_call(answer: str) -> bool:
     found = re.search(r"<tool_call>(.*?)(</tool_call>|$)", answer, re.S)
     try:
         call = json.loads(found[1])
-        return call["arguments"]["command"] if call["name"] == "shell" else None
+        return call["name"] == "shell" and isinstance(call["arguments"]["command"], str)
     except (TypeError, KeyError, ValueError):
-        return None
-
-
-def is_valid_call(answer: str) -> bool:
-    return isinstance(_command(answer), str)
+        return False
 
 
 def follows_the_rule(answer: str) -> bool:

@@ -56,8 +56,7 @@ class Subject:
         out = self.folder / ("-".join(f"{key}={value}" for key, value in changes.items()) or "default")
         keys = self.keys | {key.replace("__", "."): value for key, value in changes.items()}
         recipe = common.write_recipe(self.name, keys)
-        gc.collect()  # a model that was scored must not stay in memory beside the build's own
-        kept(_beside(out, "cost"), lambda: common.command("build", recipe, "--out", out))
+        kept(_beside(out, "cost"), lambda: _timed_build(recipe, out))
         return out
 
     def cost(self, **changes: Any) -> dict[str, float]:
@@ -85,6 +84,11 @@ class Subject:
             written = write(Runner(arms.weights), chat, prompts, Sampling(test.answer_tokens))
         texts = [answer.text for answer in written]
         return dict(rate_answers(chat, prompts, texts, test.check, [row.expect for row in rows]))
+
+
+def _timed_build(recipe: Path, out: Path) -> dict[str, Any]:
+    gc.collect()  # a model that was scored must not stay in memory beside the build's own
+    return common.command("build", recipe, "--out", out)
 
 
 def _beside(build: Path, name: str) -> Path:
