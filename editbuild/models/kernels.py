@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_WORTH_A_CONVOLUTION = 2**24  # multiply-adds
+_WORTH_ONEDNN = 2**24  # multiply-adds
 
 
 def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -14,11 +14,11 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     if weight.dtype == torch.float16:  # too narrow for Gemma 4's activations
         weight, bias = weight.float(), None if bias is None else bias.float()
     input = input.to(weight.dtype).contiguous()  # a strided input would make torch copy the weight for every row
-    if not (weight.is_cpu and weight.dtype == torch.float32 and input.numel() * len(weight) > _WORTH_A_CONVOLUTION):
-        return functional.linear(input, weight, bias)
-    # The same product as a 1x1 convolution reaches oneDNN, which on AMD processors is twice as fast as MKL.
-    image = input.reshape(1, -1, 1, input.shape[-1]).permute(0, 3, 1, 2)
-    return functional.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)
+    is_large = input.numel() * len(weight) > _WORTH_ONEDNN
+    if is_large and weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # On AMD processors oneDNN is up to twice as fast as MKL, and most of all for few rows.
+        return functional.linear(input.to_mkldnn(), weight, bias).to_dense()
+    return functional.linear(input, weight, bias)
 
 
 class FastLinear(TorchFunctionMode):

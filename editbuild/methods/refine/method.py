@@ -42,7 +42,7 @@ class Refine(TunedMethod):
 METHOD: Method = Refine()
 
 
-@stage("refine", version=4)
+@stage("refine", version=5)
 def refine(work: Work, examples: Examples, model: Model, settings: Settings) -> None:
     """Write STATISTICS_FILE and TUNING_FILE."""
     from editbuild.capture.layers import describe_layers
