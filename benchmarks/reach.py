@@ -68,9 +68,9 @@ def commands() -> dict[str, Any]:
 
 
 def two_instructions() -> dict[str, Any]:
-    """One edit from both. An answer must pass both checks."""
-    (letter, is_letter), (python, has_code) = CHAT["letter"], CHAT["python"]
-    both = catalogue.chat("two", f"{letter} {python}", lambda answer: is_letter(answer) and has_code(answer))
+    """One edit from both. An answer must pass both checks, which the 135M manages for few other pairs."""
+    (poem, is_poem), (letter, is_letter) = CHAT["poem"], CHAT["letter"]
+    both = catalogue.chat("two", f"{poem} {letter}", lambda answer: is_poem(answer) and is_letter(answer))
     return scores(both)
 
 

@@ -1,5 +1,6 @@
 """Choosing the dose on the tuning tasks, and the file that records the choice."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,9 +31,13 @@ class DosePoint(Table):
     leaked: float
 
 
-def write_doses(path: Path, points: list[DosePoint]) -> None:
+def write_doses(path: Path, scores: dict[float, "Score"]) -> None:
     """Store the doses that were tried, best first."""
-    write_bytes(path, json_bytes([point.model_dump() for point in points]))
+    points = []
+    for dose, score in scores.items():
+        if math.isfinite(score.recovered - score.leaked):  # an overdose can overflow
+            points.append(DosePoint(dose=dose, recovered=score.recovered, leaked=score.leaked).model_dump())
+    write_bytes(path, json_bytes(points))
 
 
 def read_doses(path: Path) -> list[DosePoint]:
@@ -85,8 +90,4 @@ def try_doses(work: Work, examples: Examples, model: Model, solver: Solver) -> N
     def score(doses: list[float]) -> list["Score"]:
         return judge([as_tensors(solver.solve(dose).edit) for dose in doses])
 
-    points = []
-    for dose, found in search_dose(score, solver.dose_steps).items():
-        if found.net > -1e30:  # an overdose can overflow
-            points.append(DosePoint(dose=dose, recovered=found.recovered, leaked=found.leaked))
-    write_doses(work.out / DOSES_FILE, points)
+    write_doses(work.out / DOSES_FILE, search_dose(score, solver.dose_steps))

@@ -6,7 +6,7 @@ import numpy as np
 
 from editbuild.capture.examples import Examples
 from editbuild.capture.model import Model
-from editbuild.methods.dose import DOSES_FILE, DosePoint, write_doses
+from editbuild.methods.dose import DOSES_FILE, write_doses
 from editbuild.methods.protocol import Solver
 from editbuild.storage.files import json_bytes, write_bytes
 from editbuild.storage.stages import Work, stage
@@ -24,7 +24,7 @@ def score_edit(work: Work, examples: Examples, model: Model, solver: Solver, dos
 
     from editbuild.models.head import Head
     from editbuild.scoring.answers import count_decisions, read_answers
-    from editbuild.scoring.judge import as_tensors, batches, divergences, final_states
+    from editbuild.scoring.judge import Score, as_tensors, batches, divergences, final_states
     from editbuild.scoring.teacher import Teacher
 
     runner, on = model.runner, examples.dataset.info.on
@@ -43,10 +43,7 @@ def score_edit(work: Work, examples: Examples, model: Model, solver: Solver, dos
             gap, left = gap + from_teacher[0], left + from_teacher[1]
             leaked += divergences(head, plain[outside], [edited[outside]]).sum()
 
-    points = []
-    if np.isfinite(left + leaked):
-        points.append(DosePoint(dose=dose, recovered=1 - left / max(gap, 1e-12), leaked=leaked / max(gap, 1e-12)))
-    write_doses(work.out / DOSES_FILE, points)
+    write_doses(work.out / DOSES_FILE, {dose: Score.of(gap, left, leaked)})
     write_bytes(work.out / DECISIONS_FILE, json_bytes(count_decisions(answers, on)))
 
 

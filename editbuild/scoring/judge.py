@@ -73,6 +73,12 @@ class Score:
     leaked: float
     """KL from the plain model on the completions' other positions."""
 
+    @classmethod
+    def of(cls, gap: float, left: float, leaked: float) -> "Score":
+        """From sums of KL: the plain model's and the edit's from the teacher, and the edit's leak."""
+        gap = max(gap, 1e-12)
+        return cls(float(1 - left / gap), float(leaked / gap))
+
     @property
     def net(self) -> float:
         """What a dose search maximises."""
@@ -129,7 +135,7 @@ class Judge:
     def __init__(self, runner: Runner, examples: list[Example], on: On) -> None:
         self.runner, self.head = runner, Head(runner.weights, runner.weights.dtype)
         self.goals = [Goal(runner, batch, on) for batch in batches(examples)]
-        self.gap = max(sum(goal.gap(self.head) for goal in self.goals), 1e-12)
+        self.gap = sum(goal.gap(self.head) for goal in self.goals)
 
     @torch.no_grad()
     def __call__(self, arms: list[Neurons]) -> list[Score]:
@@ -137,4 +143,4 @@ class Judge:
         for goal in self.goals:
             each = divergences(self.head, goal.states.get(), final_states(self.runner, goal.batch, arms))
             left += np.column_stack([each[:, goal.on].sum(1), each[:, ~goal.on].sum(1)])
-        return [Score(float(1 - on / self.gap), float(off / self.gap)) for on, off in left]
+        return [Score.of(self.gap, on, off) for on, off in left]
