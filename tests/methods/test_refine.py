@@ -213,6 +213,18 @@ def test_steps_follow_from_the_data_unless_epochs_limit_them():
         assert all(0 < plan.pace(step) <= 1 for step in range(plan.most_steps))
 
 
+@pytest.mark.parametrize(
+    ("scores", "goes_on"),
+    [
+        ([5.88, 0.108, 0.084], True),  # 15 intents, of which one was still unlearnt
+        ([5.88, 0.124, 0.078, 0.063, 0.059], False),
+        ([0.175, 0.032, 0.028], False),  # a style that was carried
+    ],
+)
+def test_measured_descents_go_on_only_while_that_helped_the_task(scores, goes_on):
+    assert descent._Record(scores=scores).has_settled != goes_on
+
+
 def test_descent_stops_and_goes_back_when_the_tuning_tasks_get_worse(gemma, logs, tmp_path, monkeypatch):
     scores, seen = iter([1.0, 0.5, 0.7]), []
 
