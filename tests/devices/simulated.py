@@ -22,6 +22,8 @@ def _tensors(values):
 
 def _device_of(tensor):
     with torch._C.DisableTorchFunction():
+        if tensor.is_mkldnn:  # it shows no storage
+            return CPU
         return getattr(tensor.untyped_storage(), "simulated_device", tensor.device)
 
 
