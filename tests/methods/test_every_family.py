@@ -23,6 +23,8 @@ def steadied(model):
 @pytest.mark.parametrize("case", CASES)
 def test_the_edit_moves_held_out_tasks_toward_the_teacher(case, plain_thoughts, tmp_path):
     model_type, extra = CASES[case]
+    if "num_experts" in extra:  # a random router's near ties are noise too; tests/models checks the choice of experts
+        extra = extra | {"top_k_experts": extra["num_experts"]}
     folder = save(steadied(random_model(small_config(model_type, hidden=128, **extra))), tmp_path / "model")
     if "w4a16" in case:
         quantize_w4a16(folder)
