@@ -216,7 +216,7 @@ def test_steps_follow_from_the_data_unless_epochs_limit_them():
 @pytest.mark.parametrize(
     ("scores", "goes_on"),
     [
-        ([5.88, 0.108, 0.084], True),  # 15 intents, of which one was still unlearnt
+        ([5.88, 0.108, 0.084], True),  # 15 intents, with 88% right where the prompt got 93%
         ([5.88, 0.124, 0.078, 0.063, 0.059], False),
         ([0.175, 0.032, 0.028], False),  # a style that was carried
     ],

@@ -19,7 +19,7 @@ from editbuild.storage.files import digest, replacing
 FEWEST_STEPS, MOST_STEPS = 12, 64  # of a round, which is otherwise one pass over the fit tasks
 MOST_ROUNDS = 8
 # Another round follows one that removed so much of the first KL, or of what was left. The second matters for labels,
-# where the form of the answer is nearly all of the KL, and a whole label that is still wrong adds little to the rest.
+# where the form of the answer is nearly all of the KL, and a small gain in the rest can be many right answers.
 SHARE_OF_FIRST, SHARE_OF_LEFT = 0.03, 0.15
 LOSS_KEPT = 0.7  # of the running mean, at each step
 NEAR_KL = 0.5
