@@ -3,7 +3,9 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import common
 
@@ -11,9 +13,11 @@ from benchmarks import common
 import numpy as np
 import torch
 from safetensors.torch import save_file
+from transformers import PreTrainedConfig
 
-from editbuild import Recipe, inspect
+from editbuild import Recipe, build, inspect
 from editbuild.models.checkpoint import Checkpoint
+from editbuild.models.head import BlockProduct
 from editbuild.models.tree import grow_tree
 from editbuild.models.weights import compute_dtype
 from editbuild.traces.dataset import prepare
@@ -21,6 +25,7 @@ from editbuild.traces.reading import read_traces
 from examples.episodes import episodes
 from examples.random_models import GEMMA4_31B_SCALARS, W4A16, gemma_style_tokenizer, small_config
 
+DEPTH, LONG_CALL_TOKENS, LONG_THOUGHT_TOKENS = 60, 16_000, 1000
 SHAPE = {
     "vocab_size": 262144,
     "intermediate_size": 21504,
@@ -33,14 +38,28 @@ SHAPE = {
 }
 
 
+def config_31b(layers: int) -> PreTrainedConfig:
+    config = small_config("gemma4", layers, 5376, **SHAPE)
+    config.dtype, config.quantization_config = torch.bfloat16, W4A16
+    return config
+
+
+def long_calls(tasks: int) -> list[dict]:
+    """Episodes whose calls pass 16,000 tokens. The first thought alone fills a batch of refinement."""
+    records = episodes()[:tasks]
+    for record in records:
+        _, request, first_call, *_ = record["messages"]
+        request["content"] += " the" * (LONG_CALL_TOKENS - LONG_THOUGHT_TOKENS)
+        first_call["reasoning_content"] += " the" * LONG_THOUGHT_TOKENS
+    return records
+
+
 def write_checkpoint(layers: int) -> Path:
     """60 layers are the 31B's; 2 are one sliding and one global layer."""
     folder = common.WORK / f"gemma4-31b-shape-{layers}"
     if (folder / "model.safetensors.index.json").exists():
         return folder
-    config = small_config("gemma4", layers, 5376, **SHAPE)
-    config.dtype, config.quantization_config = torch.bfloat16, W4A16
-    config.save_pretrained(folder)
+    config_31b(layers).save_pretrained(folder)
     gemma_style_tokenizer().save_pretrained(folder)
     text, bits, places = Checkpoint(folder).skeleton().model.language_model, np.random.SFC64(0), {}
     for shard in ["embed_tokens.", "norm.", *(f"layers.{index}." for index in range(layers))]:
@@ -98,8 +117,8 @@ def operations(recipe: Recipe) -> tuple[int, float]:
     return len(tree), total
 
 
-def recipe_for(layers: int, records: list, **keys: object) -> Path:
-    given = {"model": write_checkpoint(layers), "instruction": "Check every edge case.", "capture.memory_gb": 2}
+def recipe_for(depth: int, records: list, **keys: object) -> Path:
+    given = {"model": write_checkpoint(depth), "instruction": "Check every edge case.", "capture.memory_gb": 2}
     return common.write_recipe(
         "full-shape", given | {"traces": [common.write_jsonl("full-shape.jsonl", records)]} | keys
     )
@@ -124,23 +143,36 @@ def long_call() -> None:
     time_capture("a sliding and a global layer, a call of 32,000 tokens", 2, [long, short], placement="last-user")
 
 
-def default_build(layers: int) -> dict:
-    """One pass over enough episodes to fill the gates' sample, with every layer edited."""
-    keys = {"split.fit": 22, "split.tune": 1, "split.test": 0, "write.epochs": 1, "layers": list(range(layers))}
-    recipe = recipe_for(layers, episodes()[:23], **keys)
-    # Random weights may give an edit that does not help, which is exit 1 after all the work.
-    figures = common.command("build", recipe, "--out", common.fresh("full-shape"), codes=(0, 1))
-    described = inspect(recipe)
-    common.report(f"default build, {layers} layers", figures | {key: described[key] for key in ("tokens", "cost")})
-    return figures
+def build_timing_the_head(recipe: str) -> None:
+    """Prints the processor seconds of the output head's products, which do not grow with depth."""
+    seconds = []
+
+    def timing(product: Callable) -> Callable:
+        def run(*arguments: object) -> object:
+            began, result = time.process_time(), product(*arguments)
+            seconds.append(time.process_time() - began)
+            return result
+
+        return run
+
+    forward, backward = timing(BlockProduct.forward), timing(BlockProduct.backward)
+    with mock.patch.multiple(BlockProduct, forward=staticmethod(forward), backward=staticmethod(backward)):
+        build(recipe, common.fresh("full-shape"))
+    print(sum(seconds))
 
 
 def default_method() -> None:
-    """Two depths give the cost of a layer, apart from that of the embeddings and the head."""
-    shallow, deep = default_build(2), default_build(4)
-    per_layer = {key: (deep[key] - shallow[key]) / 2 for key in ("cpu_seconds", "peak_gb")}
-    whole = {key: shallow[key] + 58 * slope for key, slope in per_layer.items()}
-    common.report("default build", {"per layer": per_layer, "60 layers, extrapolated": whole})
+    """One pass over enough episodes to fill the gates' sample, with a sliding and a global layer edited."""
+    keys = {"split.fit": 22, "split.tune": 1, "split.test": 0, "write.epochs": 1, "layers": [0, 1]}
+    # A fixed dose, since an edit of random weights may not help, and would then be refused.
+    recipe = recipe_for(2, episodes()[:23], **keys | {"write.dose": 1})
+    call = "import sys, benchmarks.full_shape as shape; shape.build_timing_the_head(sys.argv[1])"
+    figures = common.timed("-c", call, recipe)
+    head = float(figures.pop("output")[-1])
+    per_layer = (figures["cpu_seconds"] - head) / 2
+    figures["cpu_seconds_of"] = {"head": head, "a layer": per_layer, "60 layers and head": head + DEPTH * per_layer}
+    described = inspect(recipe)
+    common.report("default build, 2 layers", figures | {key: described[key] for key in ("tokens", "cost")})
 
 
 if __name__ == "__main__":

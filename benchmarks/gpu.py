@@ -17,11 +17,10 @@ import torch
 
 import editbuild
 from benchmarks import catalogue
-from benchmarks.full_shape import write_checkpoint
+from benchmarks.full_shape import long_calls, write_checkpoint
 from examples.episodes import episodes
 
 SMALL_GPU_BYTES = 23e9  # what a card of 24 GB has free
-LONG_CALL_TOKENS = 16_000
 
 
 def measured(name: str, run: Callable[[], object], held_back: int = 0) -> None:
@@ -56,10 +55,7 @@ def small_gpu() -> None:
     gc.collect()
     torch.cuda.empty_cache()
     filler = torch.empty(max(0, int(torch.cuda.mem_get_info()[0] - SMALL_GPU_BYTES)), dtype=torch.uint8, device="cuda")
-    records = episodes()[:6]
-    for record in records:
-        record["messages"][1]["content"] += " the" * LONG_CALL_TOKENS
-    build_31b("31B in 24 GB, calls of 16,000 tokens", records, filler.nbytes)
+    build_31b("31B in 24 GB, calls of 16,000 tokens", long_calls(6), filler.nbytes)
 
 
 def smollm2() -> None:

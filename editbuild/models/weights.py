@@ -68,6 +68,14 @@ class Weights:
         spare = min(self.placement.spare[device] for device in self.placement.devices)
         return not (self.streamed or self.is_half) and tokens * self.shape.backward_bytes < spare / 2
 
+    def head_rows(self, rows: slice) -> torch.Tensor:
+        """Part of the output matrix. A CPU that streams the layers reads this anew too, so that it does not stay."""
+        matrix = self.model.lm_head.weight.detach()
+        if not (self.streamed and matrix.is_cpu):
+            return matrix[rows]
+        name = "embed_tokens.weight" if self.model.config.tie_word_embeddings else "lm_head.weight"
+        return self.checkpoint.tensor(name, rows)
+
     def _loaded_devices(self) -> list[torch.device]:
         if any(parameter.is_meta for parameter in self.text.parameters()):
             raise InputError(
