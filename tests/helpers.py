@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from editbuild.capture.statistics import Statistics
+from editbuild.models import attention, head, kernels
 from editbuild.recipe.new_file import toml_value
 from editbuild.traces.examples import On
 from examples.trained_gemma import INSTRUCTION
@@ -40,6 +41,14 @@ def snapshot(path):
 def run_module(*arguments, env=None, cwd=None):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | (env or {}), cwd=cwd, capture_output=True, text=True, check=False)
+
+
+def as_if_large(monkeypatch):
+    """Have a tiny model take the paths that only one of real size reaches."""
+    monkeypatch.setattr(kernels, "_WORTH_ONEDNN", 0)
+    monkeypatch.setattr(head, "_LARGEST_WHOLE_HEAD", 0)
+    monkeypatch.setattr(head, "_WEIGHTS_AT_ONCE", 2**15)
+    monkeypatch.setattr(attention, "SCORES_IN_CACHE", 1)
 
 
 def load_model(folder):

@@ -17,7 +17,8 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     is_large = input.numel() * len(weight) > _WORTH_ONEDNN
     if is_large and weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         # On AMD processors oneDNN is up to twice as fast as MKL, and most of all for few rows.
-        return functional.linear(input.to_mkldnn(), weight, bias).to_dense()
+        # It keeps the very tensor for the backward pass. A view stays valid when a streamed layer is unloaded.
+        return functional.linear(input.to_mkldnn(), weight.view_as(weight), bias).to_dense()
     return functional.linear(input, weight, bias)
 
 

@@ -76,6 +76,7 @@ def loss_with_perfect_gates(model, examples, neurons):
 @pytest.mark.parametrize("memory_gb", [None, 1e-9], ids=["resident", "streamed and spilled"])
 @pytest.mark.parametrize("layers", [(0, 2), (2, 3)], ids=["below shared keys", "above them"])
 def test_running_on_tokens_alone_gives_the_gradient_of_a_whole_pass(checkpoint, memory_gb, layers, monkeypatch):  # noqa: F811
+    helpers.as_if_large(monkeypatch)
     monkeypatch.setattr(tree_attention, "QUERY_BLOCK", 16)
     monkeypatch.setattr(tree_attention, "RECOMPUTE_FROM", 50)  # some blocks of each kind
     runner = Runner(Weights(Checkpoint(checkpoint), "float32", memory_gb))
@@ -239,6 +240,18 @@ def test_descent_stops_and_goes_back_when_the_tuning_tasks_get_worse(gemma, logs
     stored = load_file(tuning)
     assert len(seen) == 3
     assert torch.equal(stored[min(stored)][1], seen[1])
+
+
+@pytest.mark.parametrize("spoilt", ["loss", "gradient"])
+def test_descent_says_so_when_no_step_can_be_taken(gemma, logs, tmp_path, monkeypatch, spoilt):
+    def gradients(student, *_, **__):
+        values = [learner.values.detach() for learner in student.learners.values()]
+        return (torch.inf, values) if spoilt == "loss" else (1.0, [own * torch.nan for own in values])
+
+    monkeypatch.setattr(Student, "gradients", gradients)
+    recipe = helpers.write_recipe(tmp_path, gemma, logs, **SMALL)
+    with pytest.raises(editbuild.CheckFailed, match="not finite"):
+        editbuild.build(recipe, tmp_path / "out")
 
 
 def test_the_gate_stays_shut_on_off_tokens_however_it_is_pushed():

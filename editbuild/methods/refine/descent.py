@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from editbuild.errors import CheckFailed
 from editbuild.methods.refine.groups import Group
 from editbuild.methods.refine.stepper import Stepper
 from editbuild.methods.refine.student import Student
@@ -153,6 +154,11 @@ class Descent:
                 record.changes[-1][0] *= is_near
                 learner.move(record.changes[-1])
             record.promised = abs(_dot(gradients, record.changes))
+        elif not record.loss and record.step + 1 >= min(FEWEST_STEPS, self.plan.round_steps):
+            raise CheckFailed(
+                "descent cannot start: the loss or its gradient is not finite on any batch; "
+                'look for NaN in the weights, or set capture.dtype = "float32"'
+            )
         record.step += 1
 
     def _values(self) -> list[torch.Tensor]:
