@@ -75,8 +75,10 @@ def loss_with_perfect_gates(model, examples, neurons):
 
 @pytest.mark.parametrize("memory_gb", [None, 1e-9], ids=["resident", "streamed and spilled"])
 @pytest.mark.parametrize("layers", [(0, 2), (2, 3)], ids=["below shared keys", "above them"])
-def test_running_on_tokens_alone_gives_the_gradient_of_a_whole_pass(checkpoint, memory_gb, layers, monkeypatch):  # noqa: F811
-    helpers.as_if_large(monkeypatch)
+@pytest.mark.parametrize("large", [False, True], ids=["small", "as if large"])
+def test_running_on_tokens_alone_gives_the_gradient_of_a_whole_pass(checkpoint, memory_gb, layers, large, monkeypatch):  # noqa: F811
+    if large:
+        helpers.as_if_large(monkeypatch)
     monkeypatch.setattr(tree_attention, "QUERY_BLOCK", 16)
     monkeypatch.setattr(tree_attention, "RECOMPUTE_FROM", 50)  # some blocks of each kind
     runner = Runner(Weights(Checkpoint(checkpoint), "float32", memory_gb))
