@@ -16,6 +16,8 @@ from safetensors.torch import save_file
 from transformers import PreTrainedConfig
 
 from editbuild import Recipe, build, inspect
+from editbuild.methods.refine.descent import Descent
+from editbuild.methods.refine.groups import Group
 from editbuild.models.checkpoint import Checkpoint
 from editbuild.models.head import BlockProduct
 from editbuild.models.tree import grow_tree
@@ -25,7 +27,8 @@ from editbuild.traces.reading import read_traces
 from examples.episodes import episodes
 from examples.random_models import GEMMA4_31B_SCALARS, W4A16, gemma_style_tokenizer, small_config
 
-DEPTH, LONG_CALL_TOKENS, LONG_THOUGHT_TOKENS = 60, 16_000, 1000
+DEPTH, EDITED_LAYERS = 60, 45
+LONG_CALL_TOKENS, LONG_THOUGHT_TOKENS = 16_000, 1000
 SHAPE = {
     "vocab_size": 262144,
     "intermediate_size": 21504,
@@ -143,22 +146,35 @@ def long_call() -> None:
     time_capture("a sliding and a global layer, a call of 32,000 tokens", 2, [long, short], placement="last-user")
 
 
-def build_timing_the_head(recipe: str) -> None:
-    """Prints the processor seconds of the output head's products, which do not grow with depth."""
-    seconds = []
+def bytes_per_edited_layer(descent: Descent, groups: list[Group]) -> int:
+    """What stays in memory for each: its learner, and its input for the backward pass of the largest batch."""
+    learner = descent.learners[0]
+    owners = (learner, learner.stepper, learner.start, learner.start.whitening)
+    state = sum(value.nbytes for owner in owners for value in vars(owner).values() if torch.is_tensor(value))
+    tokens = max(len(batch.live.nodes) for group in groups for batch in group.batches)
+    return state + tokens * learner.values[0].nbytes
+
+
+def watched_build(recipe: str) -> None:
+    """Prints the processor seconds of the head's products, which do not grow with depth, and the bytes that do."""
+    figures, descend = {"head_seconds": 0.0}, Descent.run
 
     def timing(product: Callable) -> Callable:
         def run(*arguments: object) -> object:
             began, result = time.process_time(), product(*arguments)
-            seconds.append(time.process_time() - began)
+            figures["head_seconds"] += time.process_time() - began
             return result
 
-        return run
+        return staticmethod(run)
 
-    forward, backward = timing(BlockProduct.forward), timing(BlockProduct.backward)
-    with mock.patch.multiple(BlockProduct, forward=staticmethod(forward), backward=staticmethod(backward)):
+    def weighing(descent: Descent, fit: list[Group], *rest: object) -> None:
+        descend(descent, fit, *rest)
+        figures["layer_bytes"] = bytes_per_edited_layer(descent, fit)
+
+    products = {name: timing(getattr(BlockProduct, name)) for name in ("forward", "backward")}
+    with mock.patch.multiple(BlockProduct, **products), mock.patch.object(Descent, "run", weighing):
         build(recipe, common.fresh("full-shape"))
-    print(sum(seconds))
+    print(json.dumps(figures))
 
 
 def default_method() -> None:
@@ -166,11 +182,13 @@ def default_method() -> None:
     keys = {"split.fit": 22, "split.tune": 1, "split.test": 0, "write.epochs": 1, "layers": [0, 1]}
     # A fixed dose, since an edit of random weights may not help, and would then be refused.
     recipe = recipe_for(2, episodes()[:23], **keys | {"write.dose": 1})
-    call = "import sys, benchmarks.full_shape as shape; shape.build_timing_the_head(sys.argv[1])"
-    figures = common.timed("-c", call, recipe)
-    head = float(figures.pop("output")[-1])
-    per_layer = (figures["cpu_seconds"] - head) / 2
-    figures["cpu_seconds_of"] = {"head": head, "a layer": per_layer, "60 layers and head": head + DEPTH * per_layer}
+    figures = common.timed("-c", "import sys, benchmarks.full_shape as shape; shape.watched_build(sys.argv[1])", recipe)
+    figures |= json.loads(figures.pop("output")[-1])
+    figures["layer_seconds"] = (figures["cpu_seconds"] - figures["head_seconds"]) / 2
+    figures["extrapolated"] = {
+        "cpu_seconds": figures["head_seconds"] + DEPTH * figures["layer_seconds"],
+        "peak_gb": figures["peak_gb"] + (EDITED_LAYERS - 2) * figures["layer_bytes"] / 1e9,
+    }
     described = inspect(recipe)
     common.report("default build, 2 layers", figures | {key: described[key] for key in ("tokens", "cost")})
 

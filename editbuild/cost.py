@@ -1,5 +1,6 @@
 """What a build would cost, from the tokenizer and config alone. The constants were fitted to measured builds."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -26,6 +27,8 @@ _LOAD_OPERATIONS = 1000  # likewise, to read and unpack a weight
 _PACKED_BYTES = 0.5 + 2 / 32  # of a w4a16 weight, with its share of a scale
 _TOKENS_TO_WRITE_A_PROMPT = 45  # with its share of the request, and of the lines that are not kept
 _PARTS = ("fit", "tune", "test")
+_PASSES_AN_EPOCH = 2  # forward and back
+_HEAD_PRODUCTS_A_PASS = 1.5  # the teacher's logits are computed anew too
 _STEP_TOKENS, _MOST_TRAINED_TOKENS = 512, 2**15
 
 
@@ -49,21 +52,35 @@ class _Tokens:
         return cls(plain + written, teacher + written, on + written, written)
 
 
-def _forward_tokens(recipe: Recipe, dataset: Dataset, answer_tokens: int) -> float:
-    """The whole build, as so many tokens of a plain forward pass."""
-    entry = recipe.write.entry
-    answers = 1 if entry.learns_from_teacher_text else 2
-    fit, tune, test = (_Tokens.of(dataset.part(name), dataset, answers * answer_tokens) for name in _PARTS)
-    total = entry.passes * (fit.plain + fit.teacher) + entry.on_passes * min(fit.on, _MOST_TRAINED_TOKENS)
-    if recipe.write.needs_tuning_tasks:
-        total += entry.tuning_passes * tune.plain
-    if fit.written:
-        total += answers * (tune.teacher + test.teacher) + (answers - 1) * (fit.plain + fit.teacher)
-    elif entry.learns_from_teacher_text:  # it reads about half of each task again, to retell two calls
-        retold = 2 * answer_tokens * len(dataset.info.split.fit)
-        total += (fit.teacher + tune.teacher + test.teacher) / 2 + entry.on_passes * retold
-    total += _Tokens.of(dataset.variants_of("fit"), dataset, 0).plain
-    return total + _TOKENS_TO_WRITE_A_PROMPT * len(dataset.info.written_prompts)
+@dataclass(frozen=True)
+class _Work:
+    """The whole build, as so many tokens of a plain forward pass through the layers, and through the output head."""
+
+    layers: float
+    head: float
+
+    @classmethod
+    def of(cls, recipe: Recipe, dataset: Dataset, answer_tokens: int) -> "_Work":
+        entry = recipe.write.entry
+        answers = 1 if entry.learns_from_teacher_text else 2
+        fit, tune, test = (_Tokens.of(dataset.part(name), dataset, answers * answer_tokens) for name in _PARTS)
+        written, trained = fit.written + tune.written + test.written, fit.on
+        layers = entry.passes * (fit.plain + fit.teacher) + _Tokens.of(dataset.variants_of("fit"), dataset, 0).plain
+        if fit.written:
+            layers += answers * (tune.teacher + test.teacher) + (answers - 1) * (fit.plain + fit.teacher)
+        elif entry.learns_from_teacher_text:  # it reads about half of each task again, to retell two calls
+            written = 2 * answer_tokens * len(dataset.info.split.fit)
+            layers += (fit.teacher + tune.teacher + test.teacher) / 2 + written
+            trained += written
+
+        on_passes = min(entry.on_passes, _PASSES_AN_EPOCH * (recipe.write.epochs or math.inf))
+        descent = on_passes * min(trained, _MOST_TRAINED_TOKENS)
+        tuning_passes = entry.tuning_passes * recipe.write.needs_tuning_tasks
+        prompts = _TOKENS_TO_WRITE_A_PROMPT * len(dataset.info.written_prompts)
+        return cls(
+            layers=layers + descent + tuning_passes * tune.plain + prompts,
+            head=written + _HEAD_PRODUCTS_A_PASS * (descent + tuning_passes * tune.on),
+        )
 
 
 def _matmul_rate(dtype: torch.dtype) -> float:
@@ -94,10 +111,11 @@ def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> C
     rate = _matmul_rate(dtype) if device == CPU else None
 
     def seconds(answer_tokens: int) -> float | None:
-        return rate and _IMPORT_SECONDS + _forward_tokens(recipe, dataset, answer_tokens) * per_token / rate
+        work = _Work.of(recipe, dataset, answer_tokens)
+        return rate and _IMPORT_SECONDS + (work.layers * per_token + work.head * 2 * shape.head_parameters) / rate
 
     length = recipe.capture.completion_tokens
-    tokens, fit = _forward_tokens(recipe, dataset, length), _Tokens.of(dataset.part("fit"), dataset, length)
+    work, fit = _Work.of(recipe, dataset, length), _Tokens.of(dataset.part("fit"), dataset, length)
     kept = fit.plain * (shape.key_value_bytes if recipe.write.entry.on_passes else 8 * shape.hidden)
     in_memory = min(kept, placement.spare[device] / 2)
     working = CHUNK_TOKENS * shape.backward_bytes / shape.depth + 2**15 * shape.hidden * 4
@@ -106,8 +124,8 @@ def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> C
     weights = sum(stored_bytes[: placement.held]) + 2 * max(shape.layer_bytes) if streamed else shape.weight_bytes
     sample = recipe.write.entry.needs_capture * shape.depth * recipe.gate.tokens * shape.hidden
     return Cost(
-        tokens=int(tokens),
-        operations=2.0 * tokens * shape.layer_parameters,
+        tokens=int(work.layers),
+        operations=2.0 * (work.layers * shape.layer_parameters + work.head * shape.head_parameters),
         seconds=seconds(length),
         seconds_with_short_answers=seconds(min(length, SHORT_ANSWER_TOKENS)) if fit.written else None,
         dtype=str(dtype).removeprefix("torch."),

@@ -14,6 +14,7 @@ class Shape:
     depth: int
     hidden: int
     layer_parameters: int  # of all layers
+    head_parameters: int
     weight_bytes: int  # with the embeddings
     layer_bytes: list[int]
     key_value_bytes: int  # per token, over all layers
@@ -32,7 +33,8 @@ class Shape:
             keys = getattr(mixer_of(layer), "k_proj", None)  # a layer may use the keys of an earlier one
             key_value_bytes += 2 * getattr(keys, "out_features", 0) * matrix.element_size()
         sizes = list(map(_size_in_bytes, layers))
-        return cls(len(layers), hidden, parameters, _size_in_bytes(text), sizes, key_value_bytes, backward_bytes)
+        head = text.get_parameter("embed_tokens.weight").numel()
+        return cls(len(layers), hidden, parameters, head, _size_in_bytes(text), sizes, key_value_bytes, backward_bytes)
 
 
 def _size_in_bytes(module: torch.nn.Module) -> int:
