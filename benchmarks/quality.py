@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks import common
@@ -16,6 +17,7 @@ import editbuild
 from benchmarks.catalogue import CHAT_ANSWER_TOKENS, CHAT_SPLIT, chat_prompts
 from benchmarks.instructions import CHAT
 from benchmarks.rivals import SteeringVector, train_lora
+from benchmarks.subjects import kept
 from editbuild.capture.job import Job
 from editbuild.capture.model import Loaded
 from editbuild.evaluate.arms import Arms
@@ -86,7 +88,8 @@ def run_case(name: str, keys: dict[str, Any], check: Any = None, rates: list[flo
         began = time.process_time()
         recipe = editbuild.Recipe(**keys, write={"method": method})
         adapters[method] = editbuild.build(recipe, folder / f"{name}-{method}").path / "edit"
-        costs[method] = {"cpu_seconds": time.process_time() - began}
+        spent = partial(dict, cpu_seconds=time.process_time() - began)
+        costs[method] = kept(folder / f"{name}-{method}.cost.json", spent)  # a second run finds the build cached
     # The reference method's examples hold the plain model's completions too, and every arm is scored on both.
     recipe = editbuild.Recipe(**keys, write={"method": "reference"})
     if not {"steering", "lora"} & set(ARMS):  # only the test tasks are needed, and they do not depend on the rest
