@@ -101,7 +101,8 @@ def trl(task: str) -> dict:
     """Transformers writes the answers, and TRL trains. See trl_rival.py."""
     subprocess.run(trl_command("write", task), check=True)
     wanted, epochs = wanted_score(task), []
-    weights = Weights(Checkpoint(locate(common.LARGE, None, weights=True)))
+    # Scored a layer at a time, since the rival needs the memory.
+    weights = Weights(Checkpoint(locate(common.LARGE, None, weights=True)), memory_gb=1)
     with subprocess.Popen(
         trl_command("train", task), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as rival:
@@ -115,6 +116,9 @@ def trl(task: str) -> dict:
             if epochs[-1]["accuracy"] >= wanted - 1e-9:
                 break
             print(file=rival.stdin, flush=True)
+        else:
+            if rival.wait():
+                sys.exit(f"TRL ended with exit code {rival.returncode}")
         rival.terminate()
     return epochs[-1] | {"epochs": epochs}
 
