@@ -110,12 +110,12 @@ def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> C
         per_token = 1.3 * per_token + _LOAD_OPERATIONS * shape.layer_parameters / _STEP_TOKENS
     rate = _matmul_rate(dtype) if device == CPU else None
 
-    def seconds(answer_tokens: int) -> float | None:
-        work = _Work.of(recipe, dataset, answer_tokens)
+    def seconds(work: _Work) -> float | None:
         return rate and _IMPORT_SECONDS + (work.layers * per_token + work.head * 2 * shape.head_parameters) / rate
 
     length = recipe.capture.completion_tokens
     work, fit = _Work.of(recipe, dataset, length), _Tokens.of(dataset.part("fit"), dataset, length)
+    short_work = _Work.of(recipe, dataset, min(length, SHORT_ANSWER_TOKENS)) if fit.written else None
     kept = fit.plain * (shape.key_value_bytes if recipe.write.entry.on_passes else 8 * shape.hidden)
     in_memory = min(kept, placement.spare[device] / 2)
     working = CHUNK_TOKENS * shape.backward_bytes / shape.depth + 2**15 * shape.hidden * 4
@@ -126,8 +126,8 @@ def estimate_cost(recipe: Recipe, checkpoint: Checkpoint, dataset: Dataset) -> C
     return Cost(
         tokens=int(work.layers),
         operations=2.0 * (work.layers * shape.layer_parameters + work.head * shape.head_parameters),
-        seconds=seconds(length),
-        seconds_with_short_answers=seconds(min(length, SHORT_ANSWER_TOKENS)) if fit.written else None,
+        seconds=seconds(work),
+        seconds_with_short_answers=seconds(short_work) if short_work else None,
         dtype=str(dtype).removeprefix("torch."),
         one_layer_at_a_time=streamed,
         memory_bytes=int(_RUNTIME_BYTES + weights + working + in_memory + 2 * sample),
